@@ -1,0 +1,1 @@
+"""Captions, splits, words and the feature file."""

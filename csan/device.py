@@ -1,0 +1,77 @@
+"""Where tensors live and at what precision."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from csan import ranks
+from csan.errors import CsanError, unknown
+
+if TYPE_CHECKING:
+    import torch
+
+PRECISIONS = ("auto", "float32", "bfloat16")
+
+
+@dataclass(frozen=True)
+class Compute:
+    """A request for a device and a precision. Torch is imported when it is first used."""
+
+    device_name: str = "auto"
+    precision: str = "auto"
+
+    def __post_init__(self) -> None:
+        if self.precision not in PRECISIONS:
+            raise unknown("precision", self.precision, PRECISIONS)
+        kind, _, index = self.device_name.partition(":")
+        if kind not in ("auto", "cpu", "cuda", "mps") or (index and not index.isdecimal()):
+            raise unknown("device", self.device_name, ["auto", "cpu", "cuda", "cuda:1", "mps"])
+
+    @cached_property
+    def device(self) -> "torch.device":
+        import torch
+
+        name = self.device_name
+        if name.startswith("auto"):
+            name = "cuda" if torch.cuda.is_available() else "cpu"
+        device = torch.device(name)
+        if device.type == "mps" and not torch.backends.mps.is_available():
+            raise CsanError("This PyTorch finds no Apple GPU. Use --device cpu.")
+        if device.type == "cuda":
+            index = ranks.local_rank() if device.index is None else device.index
+            if index >= torch.cuda.device_count():
+                raise CsanError(
+                    f"GPU {index} is needed, but PyTorch finds {torch.cuda.device_count()} CUDA devices. "
+                    "Use --device cpu or fewer processes; `csan doctor` says more."
+                )
+            device = torch.device("cuda", index)
+            torch.cuda.set_device(device)
+        return device
+
+    @cached_property
+    def dtype(self) -> "torch.dtype":
+        import torch
+
+        half = has_bfloat16(self.device) if self.precision == "auto" else self.precision == "bfloat16"
+        return torch.bfloat16 if half else torch.float32
+
+    def autocast(self) -> "torch.autocast":
+        import torch
+
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+
+    def __str__(self) -> str:
+        return f"{self.device}, {str(self.dtype).removeprefix('torch.')}"
+
+
+def has_bfloat16(device: "torch.device") -> bool:
+    """Whether the hardware multiplies bfloat16 natively. Emulated, it is slower than float32."""
+    import torch
+
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    if device.type != "cpu":
+        return False
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported")())  # noqa: B009  (gone from newer releases)

@@ -1,0 +1,59 @@
+"""DETR's boxes, pooled from its ResNet's last stage."""
+
+from itertools import pairwise
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torchvision.ops import box_convert
+
+from csan.errors import CsanError
+from csan.extract.network import Found, Network, fit, fold_norm, keep_best, load_pretrained
+
+
+class Detr(Network):
+    def load(self, weights: Path) -> None:
+        model, scaling = load_pretrained("AutoModelForObjectDetection", weights)
+        if model.config.model_type != "detr":
+            raise CsanError(f"{weights.parent} is not a DETR model. Try --weights facebook/detr-resnet-50.")
+        for parent in list(model.model.backbone.modules()):
+            for (_, conv), (name, norm) in pairwise(list(parent.named_children())):
+                if isinstance(conv, nn.Conv2d) and hasattr(norm, "running_var"):
+                    fold_norm(conv, norm)
+                    setattr(parent, name, nn.Identity())
+        self.model = model.to(self.compute.device, memory_format=torch.channels_last)
+        self.scaling = scaling.to(self.compute.device)
+        self._maps: list[Tensor] = []
+        model.model.input_projection.register_forward_pre_hook(lambda _, inputs: self._maps.append(inputs[0]))
+
+    def input_size(self, width: int, height: int) -> tuple[int, int]:
+        # Small photos are not enlarged: time grows with the pixels.
+        return fit(width, height, min(self.image_size, width, height))
+
+    def __call__(self, pixels: Tensor) -> list[Found]:
+        with self.compute.autocast():
+            output = self.model(pixel_values=self.scaling(pixels))
+        scores, labels = output.logits.float().softmax(-1)[..., :-1].max(-1)
+        boxes = box_convert(output.pred_boxes.float(), "cxcywh", "xyxy").clamp(0, 1)
+        height, width = pixels.shape[2:]
+        found = []
+        for index, cells in enumerate(self._maps.pop().float()):
+            keep = keep_best(scores[index], self.regions)
+            kept = boxes[index, keep]
+            in_pixels = kept * kept.new_tensor([width, height, width, height])
+            found.append(Found(box_means(cells, kept), in_pixels, scores[index, keep], labels[index, keep]))
+        return found
+
+
+def box_means(cells: Tensor, boxes: Tensor) -> Tensor:
+    """The mean of the map (D, h, w) over each box (N, 4; from 0 to 1), weighting cells by overlap: (N, D)."""
+
+    def overlap(start: Tensor, end: Tensor, count: int) -> Tensor:
+        edges = torch.linspace(0, 1, count + 1, device=cells.device)
+        start = start.clamp(max=1 - 1e-4)  # an empty box still takes the cell that it lies in
+        end = torch.maximum(end, start + 1e-4)
+        share = (torch.minimum(end[:, None], edges[1:]) - torch.maximum(start[:, None], edges[:-1])).clamp(min=0)
+        return share / share.sum(1, keepdim=True)
+
+    rows, columns = overlap(boxes[:, 1], boxes[:, 3], cells.shape[1]), overlap(boxes[:, 0], boxes[:, 2], cells.shape[2])
+    return (rows[:, :, None] * columns[:, None]).flatten(1) @ cells.flatten(1).T

@@ -1,0 +1,50 @@
+"""A vision backbone's map, pooled to a grid, after one region for the whole photo."""
+
+import math
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from csan.errors import CsanError
+from csan.extract.network import Found, Network, load_pretrained
+
+
+class Grid(Network):
+    def load(self, weights: Path) -> None:
+        model, scaling = load_pretrained("AutoModel", weights)
+        self.model = getattr(model, "vision_model", model).to(self.compute.device)
+        self.scaling = scaling.to(self.compute.device)
+        self.patch = getattr(self.model.config, "patch_size", None)
+        if self.model.main_input_name != "pixel_values":
+            raise CsanError(f"{weights.parent} is not a vision backbone. Try --weights facebook/dinov2-small.")
+
+    def input_size(self, width: int, height: int) -> tuple[int, int]:
+        # Squashed rather than cropped: a caption may speak of anything in the frame.
+        return self.image_size, self.image_size
+
+    def __call__(self, pixels: Tensor) -> list[Found]:
+        any_size = {"interpolate_pos_encoding": True} if self.model.config.model_type.startswith(_FIXED_SIZE) else {}
+        with self.compute.autocast():
+            hidden = self.model(pixel_values=self.scaling(pixels), **any_size).last_hidden_state.float()
+        whole, cells = self._split(hidden)
+        side = math.isqrt(self.regions[0])
+        features = torch.cat([whole[:, None], F.adaptive_avg_pool2d(cells, side).flatten(2).transpose(1, 2)], 1)
+
+        step = self.image_size / side
+        corners = [(x, y, x + 1, y + 1) for y in range(side) for x in range(side)]
+        boxes = torch.tensor([(0, 0, side, side), *corners]) * step
+        return [Found(each, boxes, torch.ones(len(boxes)), torch.full((len(boxes),), -1)) for each in features]
+
+    def _split(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """A convolutional map (B, D, h, w) or tokens (B, T, D), to the whole (B, D) and the map (B, D, h, w)."""
+        if hidden.dim() == 4:
+            return hidden.mean((2, 3)), hidden
+        side = min(math.isqrt(hidden.shape[1]), self.image_size // (self.patch or 1))
+        cells = hidden[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
+        return (hidden[:, 0] if hidden.shape[1] > side * side else hidden.mean(1)), cells
+
+
+# Model types that resize their position embeddings only when asked.
+_FIXED_SIZE = ("vit", "deit", "clip", "siglip")

@@ -1,0 +1,1 @@
+"""Caption metrics, on the official scorer's scale."""

@@ -1,0 +1,1 @@
+"""The networks and their decoding. Tensors only: no paths, settings files or printing."""

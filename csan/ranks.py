@@ -1,0 +1,101 @@
+"""The processes of one job, as torchrun describes them. One process needs no torch."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from datetime import timedelta
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from csan.errors import CsanError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+T = TypeVar("T")
+
+# The others wait while the first process hashes or joins a large data set. A dead peer does not
+# rely on this: its closed socket fails the call, and torchrun stops the rest.
+_LONGEST_WAIT = timedelta(hours=6)
+
+
+def rank() -> int:
+    return int(os.environ.get("RANK", 0)) if size() > 1 else 0
+
+
+def local_rank() -> int:
+    return int(os.environ.get("LOCAL_RANK", 0))
+
+
+def size() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
+def is_first() -> bool:
+    return rank() == 0
+
+
+def share(items: Sequence[T]) -> Sequence[T]:
+    """This process's part. Every item goes to exactly one process, and a part may be empty."""
+    return items[rank() :: size()]
+
+
+def _group() -> ModuleType:
+    import torch
+    import torch.distributed as dist
+
+    if not dist.is_initialized():
+        nccl = torch.cuda.is_available() and dist.is_nccl_available()
+        dist.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo", timeout=_LONGEST_WAIT)
+    return dist
+
+
+def leave() -> None:
+    if size() > 1:
+        import torch.distributed as dist
+
+        if dist.is_initialized():
+            dist.destroy_process_group()
+
+
+def gather(value: T) -> list[T]:
+    """Every process's value, in rank order, on every process."""
+    if size() == 1:
+        return [value]
+    values: list[Any] = [None] * size()
+    _group().all_gather_object(values, value)
+    return values
+
+
+def add_up(tensor: "Tensor") -> "Tensor":
+    """Sum a tensor over the processes, in place."""
+    if size() > 1:
+        _group().all_reduce(tensor)
+    return tensor
+
+
+def on_first(work: Callable[[], T]) -> T:
+    """Run `work` on the first process, and give its result or its user error to all."""
+    if size() == 1:
+        return work()
+    outcome: Any = None
+    if is_first():
+        try:
+            outcome = work()
+        except CsanError as error:
+            outcome = error
+    outcome = gather(outcome)[0]
+    if isinstance(outcome, CsanError):
+        raise outcome
+    return outcome
+
+
+@contextmanager
+def held_by_first(guard: AbstractContextManager[None]) -> Iterator[None]:
+    """Enter `guard`, such as a lock, on the first process on behalf of the job."""
+    on_first(guard.__enter__)
+    try:
+        yield
+    finally:
+        if is_first():
+            guard.__exit__(None, None, None)

@@ -1,0 +1,1 @@
+"""Losses, the reward, the loop and its checkpoints."""
