@@ -8,6 +8,10 @@ class CsanError(Exception):
     """Bad input or a missing prerequisite. The message gives the cause and the remedy."""
 
 
+class NewerFormat(CsanError):
+    """A stored file from a later csan. Unlike a damaged one, it must never be rebuilt."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> CsanError:
     """The error for a name outside a fixed set, suggesting the nearest one."""
     choices = list(known)
@@ -33,4 +37,4 @@ def check_version(name: object, found: object, supported: int) -> None:
     if not isinstance(found, int):
         raise CsanError(f"{name} has no format version, so csan did not write it.")
     if found > supported:
-        raise CsanError(f"{name} is in format {found}, but this csan reads up to {supported}. Upgrade csan.")
+        raise NewerFormat(f"{name} is in format {found}, but this csan reads up to {supported}. Upgrade csan.")

@@ -109,6 +109,14 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
+def relative_to(path: Path, folder: Path) -> str:
+    """How to store a path, so that a project still works after its folder has moved."""
+    try:
+        return Path(os.path.relpath(path, folder)).as_posix()
+    except ValueError:  # another Windows drive
+        return path.absolute().as_posix()
+
+
 def is_litter(name: str) -> bool:
     """Hidden files, and what macOS, Office and NAS boxes leave in folders."""
     return name.startswith((".", "~$")) or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")

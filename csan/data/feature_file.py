@@ -9,7 +9,8 @@ from typing import Any, Self
 import h5py
 import numpy as np
 
-from csan.data.regions import MAX_REGIONS, MAX_WIDTH, Fingerprint, Regions
+from csan.data.fingerprint import Fingerprint
+from csan.data.regions import MAX_REGIONS, MAX_WIDTH, Regions
 from csan.errors import CsanError, check_version, reason
 from csan.files import digest
 
@@ -59,6 +60,8 @@ class FeatureFile:
         check_version(self.path, int(file.attrs["version"]), VERSION)
         self.extractor = Fingerprint(**json.loads(file.attrs["extractor"]))
         self.digest = str(file.attrs["digest"])
+        hint = file.attrs.get("photo_folder")
+        self.photo_folder = None if hint is None else Path(os.path.normpath(self.path.parent / json.loads(hint)))
         data = {name: own_dataset(file, name) for name in ("ids", "hashes", "offsets", "checksums", "features")}
         # A few bytes of HDF5 can declare a dataset of any size.
         if any(dataset.nbytes > self.path.stat().st_size for dataset in data.values()):

@@ -17,9 +17,10 @@ import h5py
 import numpy as np
 
 from csan.data.feature_file import FORMAT, VERSION, FeatureFile, index_digest
-from csan.data.regions import Fingerprint, Regions
+from csan.data.fingerprint import Fingerprint
+from csan.data.regions import Regions
 from csan.errors import CsanError
-from csan.files import atomic, require_space, write_bytes
+from csan.files import atomic, relative_to, require_space, write_bytes
 
 SEAL_SECONDS = 20.0
 SEAL_BYTES = 128 << 20
@@ -102,7 +103,7 @@ def stored_rows(path: Path, extractor: Fingerprint, verify: bool = True) -> dict
     }
 
 
-def join(path: Path, extractor: Fingerprint, wanted: Mapping[str, str]) -> None:
+def join(path: Path, extractor: Fingerprint, wanted: Mapping[str, str], photo_folder: Path | None = None) -> None:
     """Replace `path` with the rows in `wanted` (id to content hash), holding one image's features at a time."""
     stored = stored_rows(path, extractor, verify=False)
     ids = sorted(wanted)
@@ -138,6 +139,8 @@ def join(path: Path, extractor: Fingerprint, wanted: Mapping[str, str]) -> None:
                         column[span] = old[name][source.offsets[row] : source.offsets[row + 1]]
                     raw.raise_failure()
         file.update(columns, sizes=sizes)
+        if photo_folder:
+            file.attrs["photo_folder"] = json.dumps(relative_to(photo_folder, path.parent))
     discard_parts(path)
 
 

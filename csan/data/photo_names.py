@@ -40,19 +40,25 @@ def walk(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -> Iterat
             yield prefix + entry.name, entry.path
 
 
+def shared_folder(sources: Sequence[Path]) -> Path:
+    """The folder that ids are relative to: the one given, or the one that several sources share."""
+    try:
+        return Path(os.path.commonpath([_absolute(each if each.is_dir() else each.parent) for each in sources]))
+    except ValueError:
+        raise CsanError("The photos are on different drives. Give one drive's photos at a time.") from None
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.normpath(path.absolute()))
+
+
 def find_photos(sources: Sequence[Path]) -> dict[str, Path]:
-    """Photos by id: the path below the folder given, or below the folder that several sources share."""
+    """Photos by id."""
+    root, photos = shared_folder(sources), {}
     for source in sources:
         if not source.exists():
             raise CsanError(f"There is no photo or folder {source}. Check the path.")
-    places = [Path(os.path.normpath(source.absolute())) for source in sources]
-    try:
-        root = Path(os.path.commonpath([place if place.is_dir() else place.parent for place in places]))
-    except ValueError:
-        raise CsanError("The photos are on different drives. Give one drive's photos at a time.") from None
-    photos = {}
-    for source, place in zip(sources, places, strict=True):
-        name = place.relative_to(root).as_posix()
+        name = _absolute(source).relative_to(root).as_posix()
         if source.is_dir():
             found = walk(source, "" if name == "." else f"{name}/")
             photos |= {as_id(below): Path(path) for below, path in found if is_photo(below)}

@@ -1,4 +1,4 @@
-"""One image's regions, and what made them."""
+"""One image's regions."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -9,7 +9,6 @@ from csan.errors import CsanError
 
 MAX_REGIONS = 2048
 MAX_WIDTH = 16384
-IMPORTED = "imported"
 
 
 @dataclass(frozen=True)
@@ -48,25 +47,3 @@ class Regions:
         if not np.isfinite(boxes).all():
             raise CsanError("its boxes hold NaN")
         return cls(half, boxes, scores, labels, size)
-
-
-@dataclass(frozen=True)
-class Fingerprint:
-    """Everything that decides an extractor's output."""
-
-    name: str
-    settings: dict[str, Any] = field(default_factory=dict)
-    weights: str = ""  # SHA-256; empty for imported features, whose weights cannot be checked
-    source: str = field(default="", compare=False)  # where the weights were found: a hint, not identity
-
-    def identity(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if key != "source"}
-
-    def matches(self, other: "Fingerprint") -> bool:
-        same_weights = self.weights == other.weights or not self.weights or not other.weights
-        return (self.name, self.settings) == (other.name, other.settings) and same_weights
-
-    def __str__(self) -> str:
-        details = [f"{key.replace('_', ' ')} {value}" for key, value in sorted(self.settings.items())]
-        details += [f"weights {self.weights[:8]}"] if self.weights else []
-        return f"{self.name} ({', '.join(details)})" if details else self.name

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from csan import console
-from csan.data.regions import IMPORTED, Fingerprint
+from csan.data.fingerprint import IMPORTED, Fingerprint
 from csan.errors import CsanError, unknown
 from csan.extract.options import EXTRACTORS, GET_DETECTRON2, ExtractOptions, has_detectron2
 from csan.extract.weights import find_weights, is_url

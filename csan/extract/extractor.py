@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from csan.data.regions import Fingerprint, Regions
+from csan.data.fingerprint import Fingerprint
+from csan.data.regions import Regions
 from csan.device import Compute
 from csan.errors import CsanError
 from csan.extract.choice import weights_of

@@ -6,8 +6,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from csan.data.regions import Fingerprint
-from csan.errors import CsanError, unknown
+from csan.data.fingerprint import Fingerprint
+from csan.errors import CsanError
+from csan.options import Options, option
 
 
 @dataclass(frozen=True)
@@ -52,21 +53,18 @@ def region_range(regions: str) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class ExtractOptions:
+class ExtractOptions(Options):
     """None leaves the choice to an existing file, and then to the extractor's default."""
 
-    extractor: str | None = None
-    weights: str | None = None
-    regions: str | None = None
-    image_size: int | None = None
+    extractor: str | None = option(None, "Default: detectron2 where it is installed, else detr.", choices=EXTRACTORS)
+    weights: str | None = option(None, "The extractor's weights: a file, a folder, a hub id or a URL.")
+    regions: str | None = option(None, "Regions a photo: a number (36) or a range (10-100).")
+    image_size: int | None = option(None, "The short side that photos are resized to.", 32, 2048)
 
     def __post_init__(self) -> None:
-        if self.extractor is not None and self.extractor not in EXTRACTORS:
-            raise unknown("extractor", self.extractor, EXTRACTORS)
+        super().__post_init__()
         if self.regions is not None:
             region_range(self.regions)
-        if self.image_size is not None and not 32 <= self.image_size <= 2048:
-            raise CsanError(f"--image-size must be from 32 to 2048, not {self.image_size}.")
 
     def settings(self, name: str, inherited: Fingerprint | None = None) -> dict[str, Any]:
         """The settings that go in extractor `name`'s fingerprint."""

@@ -8,8 +8,8 @@ from csan import console, ranks
 from csan.console import count
 from csan.data.feature_file import FeatureFile
 from csan.data.feature_writer import PartWriter, discard_parts, join, stored_rows
-from csan.data.photo_names import find_photos
-from csan.data.regions import Fingerprint
+from csan.data.photo_names import find_photos, shared_folder
+from csan.data.fingerprint import Fingerprint
 from csan.device import Compute
 from csan.errors import CsanError, some
 from csan.extract.choice import choose, inherit
@@ -48,7 +48,7 @@ def extract(
         plan = ranks.on_first(lambda: _plan(sources, path, options, like))
         refused = _run(plan, path, compute) if plan.todo else {}
         refused = {key: why for part in ranks.gather(refused) for key, why in part.items()}
-        return ranks.on_first(lambda: _finish(plan, refused, path, prune))
+        return ranks.on_first(lambda: _finish(plan, refused, path, shared_folder(sources), prune))
 
 
 def check_output(path: Path) -> None:
@@ -97,7 +97,7 @@ def _run(plan: _Plan, path: Path, compute: Compute) -> dict[str, str]:
     return refused
 
 
-def _finish(plan: _Plan, refused: dict[str, str], path: Path, prune: bool) -> Extracted:
+def _finish(plan: _Plan, refused: dict[str, str], path: Path, folder: Path, prune: bool) -> Extracted:
     failed = plan.failed | {name: refused[value] for name, value in plan.hashes.items() if value in refused}
     given = {name: value for name, value in plan.hashes.items() if name not in failed}
     for name, why in failed.items():
@@ -110,7 +110,7 @@ def _finish(plan: _Plan, refused: dict[str, str], path: Path, prune: bool) -> Ex
         discard_parts(path)
         console.note(f"extract: {path} is up to date ({count(len(wanted), 'photo')}); nothing to do.")
     else:
-        join(path, plan.extractor, wanted)
+        join(path, plan.extractor, wanted, folder)
         console.note(f"extract: {path} holds {count(len(wanted), 'photo')}.")
     if others:
         console.note(f"It also keeps earlier photos that were not given now ({some(list(others), 3)}); --prune drops them.")

@@ -1,0 +1,89 @@
+"""Telling that two names mean one image."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+
+from csan.data.entries import Entry
+from csan.data.photo_names import is_photo
+from csan.errors import CsanError, some
+
+_COCO_STEM = re.compile(r"(?:coco_[a-z]+\d{4}_)?(\d{12})")
+
+
+def stem(name: str) -> str:
+    """A name without its folder, ending or case. COCO's three spellings of an image give its bare number."""
+    base = name.rpartition("/")[2].casefold()
+    base = base.rpartition(".")[0] if is_photo(base) else base
+    return str(int(match[1])) if (match := _COCO_STEM.fullmatch(base)) else base
+
+
+def _folders_agree(a: str, b: str) -> bool:
+    """Whether one's folders end with the other's: images/x/1.jpg and x/1.jpg, but not y/1.jpg."""
+    ours, theirs = (name.casefold().split("/")[-2::-1] if "/" in name else [] for name in (a, b))
+    return all(x == y for x, y in zip(ours, theirs, strict=False))
+
+
+def _endings_agree(a: str, b: str) -> bool:
+    return not (is_photo(a) and is_photo(b)) or a.rpartition(".")[2].lower() == b.rpartition(".")[2].lower()
+
+
+class Matcher:
+    """Finds a name among known ones, whatever its folder prefix, ending or letter case."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        self._exact = {name: index for index, name in enumerate(names)}
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[int]]:
+        table = defaultdict(list)
+        for index, name in enumerate(self.names):
+            table[stem(name)].append(index)
+        return table
+
+    def find(self, name: str) -> int | None:
+        if name in self._exact:
+            return self._exact[name]
+        found = self._by_stem.get(stem(name), [])
+        if not _COCO_STEM.search(name.casefold()):  # COCO's numbers are unique across its folders
+            found = [index for index in found if _folders_agree(name, self.names[index])]
+        for closer in (_endings_agree, lambda a, b: a.rpartition("/")[2] == b.rpartition("/")[2]):
+            if len(found) > 1:
+                found = [index for index in found if closer(name, self.names[index])] or found
+        if len(found) > 1:
+            choices = some([self.names[index] for index in found])
+            raise CsanError(f"'{name}' could mean any of {choices}. Write it with its folder and ending.")
+        return found[0] if found else None
+
+
+def match_entries(entries: Sequence[Entry], ids: Sequence[str]) -> tuple[dict[int, Entry], list[Entry]]:
+    """Entries by their index in `ids`, and those that match none. Two spellings of one image are merged."""
+    matcher, claims, missing = Matcher(ids), defaultdict(list), []
+    for entry in entries:
+        row = matcher.find(entry.name)
+        if row is None and entry.number is not None:
+            # Imported features are known by number. A photo that happens to be called 7.jpg is not image 7.
+            row = matcher.find(str(entry.number))
+            row = None if row is None or is_photo(ids[row]) else row
+        missing.append(entry) if row is None else claims[row].append(entry)
+
+    matched = {}
+    for row, rivals in claims.items():
+        if len(rivals) > 1:
+            best = next((entry for entry in rivals if entry.name == ids[row]), None)
+            same = [entry for entry in rivals if _one_image(entry.name, (best or rivals[0]).name)]
+            if len(same) < len(rivals) and best is None:
+                names = some([entry.name for entry in rivals])
+                raise CsanError(f"{names} all match {ids[row]}. Extract the folder that holds them all.")
+            missing += [entry for entry in rivals if entry not in same]
+            rivals = same
+        first = rivals[0]
+        captions = [caption for entry in rivals for caption in entry.captions]
+        matched[row] = first if len(rivals) == 1 else Entry(first.name, captions, first.number, first.split, first.group)
+    return dict(sorted(matched.items())), missing
+
+
+def _one_image(a: str, b: str) -> bool:
+    return _folders_agree(a, b) and _endings_agree(a, b)

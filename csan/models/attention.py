@@ -1,0 +1,98 @@
+"""Additive attention, and the paper's Attention-Aware block. Numbers in brackets are its equations."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from csan.models.layers import StepLinear, compute_dtype
+from csan.models.rows import Rows
+
+
+class Keys(NamedTuple):
+    """What is attended over, projected once an image."""
+
+    values: Tensor  # (B, N, d)
+    keys: Tensor  # (B, N, A)
+    mask: Tensor | None  # (B, N), true where real
+
+
+class _Scores(torch.autograd.Function):
+    """w . sigmoid(query + key) for every row and key. This holds the model's largest tensors, (R, N, A),
+    and by hand it makes two of them where autograd makes six."""
+
+    @staticmethod
+    def forward(ctx: Any, query: Tensor, keys: Tensor, w: Tensor, image: Tensor) -> Tensor:
+        hidden = keys.index_select(0, image).add_(query[:, None]).sigmoid_()
+        ctx.save_for_backward(hidden, w, image)
+        ctx.shape = keys.shape
+        return hidden @ w
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+        hidden, w, image = ctx.saved_tensors
+        inner = torch.ops.aten.sigmoid_backward(grad[..., None].expand_as(hidden), hidden)
+        to_keys = inner.new_zeros(ctx.shape).index_add_(0, image, inner).mul_(w)
+        return inner.sum(1) * w, to_keys, grad.flatten() @ hidden.flatten(0, 1), None
+
+
+def weigh(scores: Tensor, mask: Tensor | None, rows: Rows) -> Tensor:
+    """Softmax over the real keys. scores: (R, N)."""
+    if mask is not None:
+        scores = scores.masked_fill(~mask[rows.image], -math.inf)
+    return scores.softmax(1)
+
+
+def mix(weights: Tensor, values: Tensor, rows: Rows) -> Tensor:
+    """Each row's weighted sum of its image's values. (R, N) and (B, N, d) to (R, d)."""
+    return rows.collect(rows.spread(weights) @ values)
+
+
+class Attention(nn.Module):
+    """e_i = w . tanh(W [h; k_i] + b). As tanh(x) = 2 sigmoid(2x) - 1, and softmax ignores the constant,
+    this computes 2w . sigmoid(2 ...): on a CPU, sigmoid is four times as fast as tanh."""
+
+    def __init__(self, query_width: int, key_width: int, width: int) -> None:
+        super().__init__()
+        self.query = StepLinear(query_width, width, bias=False)
+        self.key = nn.Linear(key_width, width)
+        self.w = nn.Parameter(torch.empty(width).uniform_(-(width**-0.5), width**-0.5))
+
+    def prepare(self, values: Tensor, mask: Tensor | None) -> Keys:
+        return Keys(values.to(compute_dtype(values)), 2 * self.key(values), mask)
+
+    def forward(self, h: Tensor, memory: Keys, rows: Rows) -> tuple[Tensor, Tensor]:
+        """h: (R, H). Returns the context (R, d) and the weights (R, N)."""
+        query = 2 * self.query(h)
+        scores = _Scores.apply(query, memory.keys, (2 * self.w).to(query.dtype), rows.image)  # (10)
+        weights = weigh(scores, memory.mask, rows)  # (8, 9)
+        return mix(weights, memory.values, rows), weights  # (11)
+
+
+class AttentionAware(Attention):
+    """Attention whose result passes through a gate that can shut out what is wrong or beside the point."""
+
+    def __init__(self, query_width: int, key_width: int, width: int) -> None:
+        super().__init__(query_width, key_width, width)
+        self.gate_and_value = StepLinear(query_width + key_width, 2 * query_width)  # W_g above W_v
+        self.out = StepLinear(query_width, query_width, bias=False)  # V_v
+
+    def forward(self, h: Tensor, memory: Keys, rows: Rows) -> tuple[Tensor, Tensor]:
+        c, weights = super().forward(h, memory, rows)
+        gate, value = self.gate_and_value(h, c).chunk(2, 1)
+        c_g = gate.sigmoid()  # (12)
+        c_v = self.out(value.tanh())  # (13)
+        return c_g * c_v, weights  # (14)
+
+
+class ProjectedAttention(Attention):
+    """Ordinary attention with the same output size, to test the gate by its absence."""
+
+    def __init__(self, query_width: int, key_width: int, width: int) -> None:
+        super().__init__(query_width, key_width, width)
+        self.out = StepLinear(key_width, query_width)
+
+    def forward(self, h: Tensor, memory: Keys, rows: Rows) -> tuple[Tensor, Tensor]:
+        c, weights = super().forward(h, memory, rows)
+        return self.out(c), weights

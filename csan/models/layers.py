@@ -1,0 +1,139 @@
+"""Layers for a recurrent loop, where a few rows meet the same large weights at every step."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+# oneDNN multiplies a few rows by a weight that was packed beforehand much faster than BLAS, which
+# repacks it on every call. With many rows the packing no longer matters.
+_CAN_PACK = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
+_PACK_UP_TO_ROWS, _PACK_FROM_WEIGHTS = 256, 1 << 16
+
+
+def compute_dtype(tensor: Tensor) -> torch.dtype:
+    """The type that a matrix product with `tensor` runs in."""
+    kind = tensor.device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else tensor.dtype
+
+
+class _Product:
+    """x @ weight.T + bias, for many x."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        self.weight, self.bias = weight, bias
+        native = weight.dtype == torch.float32 or (weight.dtype == torch.bfloat16 and _has_packed_bfloat16())
+        self._packs = _CAN_PACK and weight.is_cpu and native and weight.numel() >= _PACK_FROM_WEIGHTS
+
+    @cached_property
+    def _packed(self) -> Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(self.weight, 64)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self._packs and len(x) <= _PACK_UP_TO_ROWS:
+            return torch.ops.mkldnn._linear_pointwise(x.contiguous(), self._packed, self.bias, "none", [], "")
+        return F.linear(x, self.weight, self.bias)
+
+
+def _has_packed_bfloat16() -> bool:
+    return _CAN_PACK and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+class _Tape:
+    """One layer's weight, cast once for a pass, and the inputs and gradients of all its steps."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        self.dtype = compute_dtype(layer.weight)
+        weight = layer.weight.detach().to(self.dtype)
+        self.forward = _Product(weight, None if layer.bias is None else layer.bias.detach().to(self.dtype))
+        self.backward = _Product(weight.T)
+        self.steps: list[tuple[Tensor, Tensor]] = []
+
+
+class _AllSteps(torch.autograd.Function):
+    """Every step depends on this node, so autograd reaches it last: one product gives the weight's gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, bias: Tensor | None, tape: _Tape) -> Tensor:
+        ctx.tape, ctx.dtype = tape, weight.dtype
+        ctx.set_materialize_grads(False)
+        return weight.new_empty(0)
+
+    @staticmethod
+    def backward(ctx: Any, _: None) -> tuple[Tensor | None, Tensor | None, None]:
+        inputs, grads = (torch.cat(parts) for parts in zip(*ctx.tape.steps, strict=True))
+        ctx.tape.steps.clear()
+        return grads.T @ inputs, grads.sum(0, dtype=ctx.dtype) if ctx.needs_input_grad[1] else None, None
+
+
+class _OneStep(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, all_steps: Tensor, tape: _Tape) -> Tensor:
+        ctx.tape = tape
+        ctx.save_for_backward(x)
+        return tape.forward(x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None, None]:
+        ctx.tape.steps.append((ctx.saved_tensors[0], grad))
+        return ctx.tape.backward(grad) if ctx.needs_input_grad[0] else None, None, None
+
+
+class StepLinear(nn.Linear):
+    """nn.Linear on the concatenation of its arguments, each (R, its width). Fast inside `one_pass`."""
+
+    in_pass = False
+    tape: _Tape | None = None
+    all_steps: Tensor | None = None
+
+    def forward(self, *parts: Tensor) -> Tensor:
+        x = torch.cat(parts, 1) if len(parts) > 1 else parts[0]
+        if not self.in_pass:
+            return super().forward(x)
+        tape = self.tape = self.tape or _Tape(self)
+        x = x.to(tape.dtype)
+        if not torch.is_grad_enabled():
+            return tape.forward(x)
+        if not self.weight.requires_grad:
+            return F.linear(x, tape.forward.weight, tape.forward.bias)
+        if self.all_steps is None:
+            self.all_steps = _AllSteps.apply(self.weight, self.bias, tape)
+        return _OneStep.apply(x, self.all_steps, tape)
+
+
+@contextmanager
+def one_pass(*models: nn.Module) -> Iterator[None]:
+    """Promise that the weights and the precision stay the same for a while. Results do not change."""
+    layers = [each for model in models for each in model.modules() if isinstance(each, StepLinear) and not each.in_pass]
+    for layer in layers:
+        layer.in_pass = True
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.in_pass, layer.tape, layer.all_steps = False, None, None
+
+
+def lstm(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    """An LSTM's new (h, c), from its gates (R, 4H) before activation: input, forget, output, candidate."""
+    squashed, candidate = gates.to(cell.dtype).split([3 * cell.shape[1], cell.shape[1]], 1)
+    write, keep, show = squashed.sigmoid().chunk(3, 1)
+    cell = torch.addcmul(keep * cell, write, candidate.tanh())
+    return show * cell.tanh(), cell
+
+
+class Dropout(nn.Dropout):
+    """On a CPU, drawing the mask is nearly all of dropout's cost. This takes eight numbers from each draw,
+    which rounds the rate to a multiple of 1/256."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and self.p and x.is_cpu):
+            return super().forward(x)
+        cut = round(self.p * 256)
+        draws = torch.empty((x.numel() + 7) // 8, dtype=torch.int64).random_(-(2**63), None)
+        keep = draws.view(torch.uint8)[: x.numel()].view(x.shape).ge_(cut)
+        return x * keep.to(x.dtype).mul_(256 / (256 - cut))

@@ -1,0 +1,74 @@
+"""The two losses. Each is a sum over tokens, so that the shares of several processes add up."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from csan.data.vocabulary import PAD, SPECIALS, UNK
+from csan.models.decoder import Decoder, Memory
+from csan.models.layers import one_pass
+from csan.models.rows import Rows
+from csan.models.search import Voice, rollout
+from csan.models.teacher import teacher_force
+from csan.models.two_pass import TwoPass, without_dropout
+from csan.training.examples import Batch
+from csan.training.options import TrainOptions
+from csan.training.reward import Reward
+
+
+class Term(NamedTuple):
+    """One decoder's part of a step."""
+
+    loss: Tensor  # summed over tokens
+    tokens: Tensor | int  # what to divide it by
+    shown: Tensor  # for the log: the summed loss, or the summed reward
+
+
+def passes(model: TwoPass, batch: Batch, options: TrainOptions) -> Iterator[tuple[str, Decoder, Memory]]:
+    """Each decoder that trains, with its memory. The draft is made from the image alone."""
+    projected = model.project(batch.images)
+    if not options.freeze_base:
+        yield "base", model.base, model.base.encode(projected)
+    if model.second:
+        draft = model.draft(projected, float(options.drafts == "sampled"), options.base_gradients)
+        if options.draft_noise:
+            noise = torch.rand(draft.words.shape, device=draft.words.device) < options.draft_noise
+            draft = draft._replace(words=draft.words.masked_fill(noise & (draft.words >= SPECIALS), UNK))
+        yield "second", model.second, model.second.encode(draft)
+
+
+def cross_entropy(model: TwoPass, batch: Batch, options: TrainOptions, sampling: float = 0.0) -> dict[str, Term]:
+    """Equations 22 and 23."""
+    terms = {}
+    with one_pass(model):
+        for name, decoder, memory in passes(model, batch, options):
+            outputs = torch.cat([step.output for step in teacher_force(decoder, memory, batch.captions, sampling)])
+            logits = decoder.logits(outputs).to(decoder.output.weight.dtype)
+            # PyTorch spreads its share over all K words; the usual recipe, over the K - 1 wrong ones.
+            smoothing = min(options.label_smoothing * logits.shape[1] / (logits.shape[1] - 1), 1)
+            loss = F.cross_entropy(logits, batch.captions.targets, reduction="sum", label_smoothing=smoothing)
+            loss = loss + decoder.extra_loss(outputs, batch.captions.positions)
+            terms[name] = Term(loss, len(outputs), loss.detach())
+    return terms
+
+
+def self_critical(model: TwoPass, batch: Batch, options: TrainOptions, reward: Reward) -> dict[str, Term]:
+    """REINFORCE on CIDEr-D (Rennie et al., 2017), for each decoder on its own samples."""
+    terms, images, device = {}, len(batch.references), batch.images.features.device
+    with one_pass(model):
+        greedy = {}
+        if options.baseline == "greedy":
+            with without_dropout(model), torch.no_grad():
+                for name, decoder, memory in passes(model, batch, TrainOptions(freeze_base=options.freeze_base)):
+                    words = rollout([Voice(decoder, memory)], Rows.full(images, 1, device), model.steps).words
+                    greedy[name] = reward(words, batch.references)
+        for name, decoder, memory in passes(model, batch, options):
+            samples = rollout([Voice(decoder, memory)], Rows.full(images, options.samples, device), model.steps, 1.0)
+            rewards = reward(samples.words, batch.references)  # (B, samples)
+            baseline = greedy[name] if greedy else (rewards.sum(1, keepdim=True) - rewards) / (options.samples - 1)
+            loss = -((rewards - baseline).flatten() * samples.policy_log_probs).sum()
+            terms[name] = Term(loss, (samples.words != PAD).sum(), rewards.mean(1).sum())
+    return terms

@@ -1,0 +1,40 @@
+"""How a model is trained. Needs no torch."""
+
+from dataclasses import dataclass
+
+from csan.errors import CsanError
+from csan.options import Options, option
+
+
+@dataclass(frozen=True)
+class TrainOptions(Options):
+    epochs: int = option(10, "Cross-entropy epochs. Default: from the amount of data.", 0, 100_000)
+    batch_size: int = option(16, "Images a step, with all their captions, over all processes.", 1, 65536)
+    lr: float = option(2e-3, "Peak learning rate.", 1e-12, 1e6)
+    schedule: str = option("linear", "How the rate falls.", choices=("linear", "step", "constant"))
+    beta1: float = option(0.9, "Adam's first beta.", 0, 0.9999)
+    beta2: float = option(0.999, "Adam's second beta.", 0, 0.99999)
+    weight_decay: float = option(0.0, "Decoupled weight decay, on matrices.", 0, 100)
+    clip: float = option(0.1, "Clamp each gradient element to this; 0 is off.")
+    label_smoothing: float = option(0.1, "The probability that is moved to the other words.", 0, 0.9)
+    scheduled_sampling: float = option(0.0, "The cap on scheduled sampling's probability; 0 is off.", 0, 1)
+    scheduled_sampling_every: int = option(5, "Epochs for each rise of 0.05 in that probability.", 1)
+    average: float = option(0.0, "Keep a moving average of the weights over this many epochs; 0 is off.", 0, 1000)
+    drafts: str = option("greedy", "The drafts that the second pass trains on.", choices=("greedy", "sampled"))
+    draft_noise: float = option(0.0, "The chance that a training draft's word becomes UNK.", 0, 1)
+    base_gradients: bool = option(False, "Let the second pass's loss train the base too.")
+    freeze_base: bool = option(False, "With --from: train the second pass only.")
+    copy_base: bool = option(False, "With --from: start a new second pass from the base's layers.")
+    self_critical_epochs: int = option(0, "Self-critical epochs, after cross-entropy.", 0, 100_000)
+    self_critical_lr: float = option(1e-4, "Their learning rate.", 1e-12, 1e6)
+    samples: int = option(5, "Samples an image in a self-critical step.", 1, 256)
+    baseline: str = option("mean", "What a sample's reward is compared with.", choices=("mean", "greedy"))
+    validate_every: int = option(1, "Epochs between validations; each stage's last is always validated.", 1)
+    seed: int = option(0, "Seeds the weights, the order of images and dropout.", 0, 2**32 - 1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.baseline == "mean" and self.samples < 2:
+            raise CsanError("--baseline mean needs --samples 2 or more. Raise it, or use --baseline greedy.")
+        if self.freeze_base and self.base_gradients:
+            raise CsanError("--freeze-base and --base-gradients contradict each other. Leave one out.")

@@ -1,0 +1,104 @@
+"""One optimiser step, on one process or many, and the schedules that set its rates."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from csan import ranks
+from csan.device import Compute
+from csan.models.two_pass import TwoPass
+from csan.training.examples import Batch
+from csan.training.losses import Term, cross_entropy, self_critical
+from csan.training.options import TrainOptions
+from csan.training.reward import Reward
+
+PARTS = ("base", "second")
+_WARM_UP = 0.05
+
+
+def learning_rate(options: TrainOptions, epoch: int, step: int, steps_an_epoch: int) -> float:
+    if epoch >= options.epochs:
+        return options.self_critical_lr
+    if options.schedule == "step":
+        return options.lr * 0.8 ** (epoch // 3)
+    if options.schedule == "linear":
+        done = (epoch * steps_an_epoch + step + 0.5) / (options.epochs * steps_an_epoch)
+        return options.lr * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
+    return options.lr
+
+
+def sampling_probability(options: TrainOptions, epoch: int) -> float:
+    return min(0.05 * (epoch // options.scheduled_sampling_every), options.scheduled_sampling)
+
+
+def seed_step(seed: int, epoch: int, step: int) -> None:
+    """Randomness depends on the step alone, so a resumed run repeats an unbroken one with no state to store."""
+    torch.manual_seed(int(np.random.SeedSequence([seed, epoch, step, ranks.rank()]).generate_state(1)[0]))
+
+
+def trainable(model: nn.Module) -> list[nn.Parameter]:
+    return [parameter for parameter in model.parameters() if parameter.requires_grad]
+
+
+def make_optimiser(model: nn.Module, options: TrainOptions) -> torch.optim.Optimizer:
+    weights = trainable(model)
+    groups = [
+        {"params": [each for each in weights if each.dim() > 1], "weight_decay": options.weight_decay},
+        {"params": [each for each in weights if each.dim() <= 1], "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, options.lr, (options.beta1, options.beta2), fused=True)
+
+
+def backward(
+    model: TwoPass,
+    batch: Batch | None,
+    options: TrainOptions,
+    compute: Compute,
+    sampling: float = 0.0,
+    reward: Reward | None = None,
+) -> Tensor:
+    """Leave the whole step's gradient on every process. Self-critical if a reward is given.
+
+    Returns this process's sums for the log, (parts, 2): the loss and its tokens, or the reward and its images.
+    """
+    terms: dict[str, Term] = {}
+    if batch:
+        with compute.autocast():
+            terms = (
+                self_critical(model, batch, options, reward) if reward else cross_entropy(model, batch, options, sampling)
+            )
+    shown, sampled = torch.zeros(len(PARTS), 2, device=compute.device), torch.zeros(len(PARTS), device=compute.device)
+    for name, term in terms.items():
+        index = PARTS.index(name)
+        sampled[index] += term.tokens
+        shown[index, 0] += term.shown
+        shown[index, 1] += len(batch.references) if reward and batch else term.tokens
+    if reward:
+        ranks.add_up(sampled)  # the lengths of the other processes' samples are not known beforehand
+    if batch:
+        means = [term.loss / (sampled[PARTS.index(name)] if reward else batch.tokens) for name, term in terms.items()]
+        torch.stack(means).sum().backward()  # equation 24
+    _share_gradients(trainable(model))
+    return shown
+
+
+def _share_gradients(weights: list[nn.Parameter]) -> None:
+    """One all-reduce a step, whatever each process computed, so that none can wait for a call that never comes."""
+    grads = [torch.zeros_like(each) if each.grad is None else each.grad for each in weights]
+    if ranks.size() > 1:
+        joined = ranks.add_up(torch.cat([grad.flatten() for grad in grads]))
+        grads = [part.view_as(grad) for part, grad in zip(joined.split([g.numel() for g in grads]), grads, strict=True)]
+    for weight, grad in zip(weights, grads, strict=True):
+        weight.grad = grad
+
+
+def apply_gradients(model: nn.Module, optimiser: torch.optim.Optimizer, rate: float, clip: float) -> None:
+    # By value and not by norm, so that the base gets the updates that it would get alone.
+    if clip:
+        for weight in trainable(model):
+            if weight.grad is not None:
+                weight.grad.clamp_(-clip, clip)
+    for group in optimiser.param_groups:
+        group["lr"] = rate
+    optimiser.step()
+    optimiser.zero_grad()

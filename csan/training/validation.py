@@ -1,0 +1,106 @@
+"""Captioning rows of a feature file on every process, and scoring a model during training."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from csan import console, ranks
+from csan.data.batches import Images, chunks, read_ahead
+from csan.data.feature_file import FeatureFile
+from csan.data.vocabulary import Vocabulary
+from csan.device import Compute
+from csan.metrics.cider import cider
+from csan.metrics.ngrams import Overlap
+from csan.models.options import DecodeOptions
+from csan.models.two_pass import TwoPass, decode
+
+
+class Written(NamedTuple):
+    """What the model wrote for one image, as word ids."""
+
+    captions: list[list[int]]  # best first
+    log_probs: list[float]
+    draft: list[int]
+
+
+def decode_batch_size(options: DecodeOptions, compute: Compute) -> int:
+    return max((192 if compute.device.type == "cpu" else 1536) // max(options.beam_size, options.n_best), 1)
+
+
+def write(
+    models: Sequence[tuple[TwoPass, float]], images: Images, options: DecodeOptions, compute: Compute, drafts: bool
+) -> list[Written]:
+    with compute.autocast():
+        found, draft = decode(models, images.to(compute.device), options, drafts)
+    results = []
+    first_drafts = draft.tolist() if draft is not None else [[]] * len(found.words)
+    for captions, log_probs, words in zip(found.words.tolist(), found.log_probs.tolist(), first_drafts, strict=True):
+        kept = max(sum(value > float("-inf") for value in log_probs), 1)
+        results.append(Written(captions[:kept], log_probs[:kept], words))
+    return results
+
+
+def write_rows(
+    models: Sequence[tuple[TwoPass, float]],
+    features: FeatureFile,
+    rows: Sequence[int],
+    options: DecodeOptions,
+    compute: Compute,
+    drafts: bool = False,
+) -> list[Written]:
+    """Each row is decoded by exactly one process, and every process gets all the results, in order."""
+    # Whole batches are shared out, so that the results do not depend on the number of processes.
+    batches = list(chunks(rows, decode_batch_size(options, compute)))
+    mine, results = ranks.share(batches), []
+    with console.progress("Captioning", len(mine)) as advance:
+        for images in read_ahead(lambda batch: Images.read(features, batch), mine):
+            results.append(write(models, images, options, compute, drafts))
+            advance(1)
+    shares = ranks.gather(results)
+    return [each for index in range(len(batches)) for each in shares[index % len(shares)][index // len(shares)]]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Images to score on, with their references as tokens."""
+
+    features: FeatureFile
+    rows: Sequence[int]
+    references: Sequence[Sequence[Sequence[str]]]
+    vocabulary: Vocabulary
+
+    def write(self, model: TwoPass, fusion: float, options: DecodeOptions, compute: Compute) -> list[Written]:
+        return write_rows([(model, fusion)], self.features, self.rows, options, compute)
+
+    def cider(self, captions: Sequence[Sequence[int]]) -> float:
+        candidates = [self.vocabulary.decode(words) for words in captions]
+        return float(cider(Overlap.of_tokens(candidates, self.references)).mean())
+
+
+@dataclass(frozen=True)
+class Validation:
+    held_out: Sample
+    seen: Sample  # as many training images: a base that drafts them much better misleads its second pass
+    options: DecodeOptions
+
+    def fusions(self, model: TwoPass) -> list[float]:
+        """The ways of decoding that compete to be the final model. 1 is the base alone."""
+        if not model.second:
+            return [1.0]
+        return [1.0, 0.5, 0.0] if self.options.fusion is None else [self.options.fusion]
+
+    def __call__(self, model: TwoPass, compute: Compute) -> tuple[dict[float, float], dict[str, float]]:
+        """CIDEr for the base and for each fusion; and figures about the drafts, for the log."""
+        scores, notes = {}, {}
+        for fusion in dict.fromkeys([1.0, *self.fusions(model)]):
+            written = self.held_out.write(model, fusion, self.options, compute)
+            scores[fusion] = self.held_out.cider([each.captions[0] for each in written])
+        if model.second and fusion < 1:
+            words = self.held_out.vocabulary.decode
+            greedy = self.seen.write(model, 1.0, DecodeOptions(beam_size=1), compute)
+            notes = {
+                "draft_cider_train": self.seen.cider([each.captions[0] for each in greedy]),
+                "draft_cider_val": self.held_out.cider([each.draft for each in written]),
+                "same_as_draft": sum(words(each.draft) == words(each.captions[0]) for each in written) / len(written),
+            }
+        return scores, notes
