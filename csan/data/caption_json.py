@@ -12,7 +12,7 @@ from csan.errors import CsanError, reason
 
 
 def read_json_captions(path: Path, text: str, entries: Entries, options: TableOptions) -> None:
-    value = _parse(path, text)
+    value = parse_json(path, text)
     try:
         if isinstance(value, list):
             _records(path, value, entries, options)
@@ -31,7 +31,7 @@ def read_json_captions(path: Path, text: str, entries: Entries, options: TableOp
         raise NotCaptions(f"{path} is JSON, but not a captions file. docs/data.md shows each layout.") from error
 
 
-def _parse(path: Path, text: str) -> Any:
+def parse_json(path: Path, text: str) -> Any:
     """One JSON value, or a list of several that follow one another."""
     decoder, values, position = json.JSONDecoder(), [], 0
     try:

@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 # oneDNN multiplies a few rows by a weight that was packed beforehand much faster than BLAS, which
-# repacks it on every call. With many rows the packing no longer matters.
+# repacks it on every call.
 _CAN_PACK = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
-_PACK_UP_TO_ROWS, _PACK_FROM_WEIGHTS = 256, 1 << 16
+_PACK_FROM_WEIGHTS = 1 << 16
 
 
 def compute_dtype(tensor: Tensor) -> torch.dtype:
@@ -34,7 +34,7 @@ class _Product:
         return torch.ops.mkldnn._reorder_linear_weight(self.weight, 64)
 
     def __call__(self, x: Tensor) -> Tensor:
-        if self._packs and len(x) <= _PACK_UP_TO_ROWS:
+        if self._packs:
             return torch.ops.mkldnn._linear_pointwise(x.contiguous(), self._packed, self.bias, "none", [], "")
         return F.linear(x, self.weight, self.bias)
 

@@ -139,7 +139,7 @@ class Trainer:
         if self.validation and validate:
             with without_dropout(self.kept):
                 scores, notes = self.validation(self.kept, self.compute)
-            fusion = max(self.validation.fusions(self.kept), key=scores.__getitem__)
+            fusion = max(self.validation.fusions, key=scores.__getitem__)
             names = {1.0: "base_cider", 0.0: "second_cider"}
             record |= {names.get(each, "fused_cider"): score for each, score in scores.items()} | notes
             self._keep_if_best("base", BASE, 1.0, scores[1.0])

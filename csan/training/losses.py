@@ -1,10 +1,9 @@
 """The two losses. Each is a sum over tokens, so that the shares of several processes add up."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from csan.data.vocabulary import PAD, SPECIALS, UNK
@@ -27,6 +26,28 @@ class Term(NamedTuple):
     shown: Tensor  # for the log: the summed loss, or the summed reward
 
 
+class _SmoothedLoss(torch.autograd.Function):
+    """Summed cross-entropy of logits (T, K) against 1 - e on the target and e / (K - 1) on each other word.
+
+    Its gradient is the softmax less that distribution, made in place; autograd would fill four more (T, K) tensors.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+        log_probs = logits.log_softmax(1, dtype=torch.promote_types(logits.dtype, torch.float32))
+        each = smoothing / (logits.shape[1] - 1)
+        ctx.save_for_backward(log_probs, targets)
+        ctx.each, ctx.extra = each, 1 - smoothing - each
+        return -(ctx.extra * log_probs.gather(1, targets[:, None]).sum() + (each * log_probs.sum() if each else 0))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        log_probs, targets = ctx.saved_tensors
+        gap = log_probs.exp_().sub_(ctx.each)
+        gap.scatter_add_(1, targets[:, None], gap.new_full((len(gap), 1), -ctx.extra))
+        return gap.mul_(grad), None, None
+
+
 def passes(model: TwoPass, batch: Batch, options: TrainOptions) -> Iterator[tuple[str, Decoder, Memory]]:
     """Each decoder that trains, with its memory. The draft is made from the image alone."""
     projected = model.project(batch.images)
@@ -46,10 +67,7 @@ def cross_entropy(model: TwoPass, batch: Batch, options: TrainOptions, sampling:
     with one_pass(model):
         for name, decoder, memory in passes(model, batch, options):
             outputs = torch.cat([step.output for step in teacher_force(decoder, memory, batch.captions, sampling)])
-            logits = decoder.logits(outputs).to(decoder.output.weight.dtype)
-            # PyTorch spreads its share over all K words; the usual recipe, over the K - 1 wrong ones.
-            smoothing = min(options.label_smoothing * logits.shape[1] / (logits.shape[1] - 1), 1)
-            loss = F.cross_entropy(logits, batch.captions.targets, reduction="sum", label_smoothing=smoothing)
+            loss = _SmoothedLoss.apply(decoder.logits(outputs), batch.captions.targets, options.label_smoothing)
             loss = loss + decoder.extra_loss(outputs, batch.captions.positions)
             terms[name] = Term(loss, len(outputs), loss.detach())
     return terms

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from csan.errors import CsanError
 from csan.options import Options, option
 
+# The ways of decoding that compete to be the final model, as the base's share of each word's probability.
+KEEP = {"best": (1.0, 0.5, 0.0), "fused": (0.5,), "second": (0.0,)}
+
 
 @dataclass(frozen=True)
 class TrainOptions(Options):
@@ -29,6 +32,7 @@ class TrainOptions(Options):
     self_critical_lr: float = option(1e-4, "Their learning rate.", 1e-12, 1e6)
     samples: int = option(5, "Samples an image in a self-critical step.", 1, 256)
     baseline: str = option("mean", "What a sample's reward is compared with.", choices=("mean", "greedy"))
+    keep: str = option("best", "The final model: whichever validates best, or a fixed one.", choices=KEEP)
     validate_every: int = option(1, "Epochs between validations; each stage's last is always validated.", 1)
     seed: int = option(0, "Seeds the weights, the order of images and dropout.", 0, 2**32 - 1)
 

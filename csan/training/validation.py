@@ -81,21 +81,15 @@ class Sample:
 class Validation:
     held_out: Sample
     seen: Sample  # as many training images: a base that drafts them much better misleads its second pass
-    options: DecodeOptions
-
-    def fusions(self, model: TwoPass) -> list[float]:
-        """The ways of decoding that compete to be the final model. 1 is the base alone."""
-        if not model.second:
-            return [1.0]
-        return [1.0, 0.5, 0.0] if self.options.fusion is None else [self.options.fusion]
+    fusions: tuple[float, ...]
 
     def __call__(self, model: TwoPass, compute: Compute) -> tuple[dict[float, float], dict[str, float]]:
         """CIDEr for the base and for each fusion; and figures about the drafts, for the log."""
         scores, notes = {}, {}
-        for fusion in dict.fromkeys([1.0, *self.fusions(model)]):
-            written = self.held_out.write(model, fusion, self.options, compute)
+        for fusion in dict.fromkeys([1.0, *self.fusions]):
+            written = self.held_out.write(model, fusion, DecodeOptions(), compute)
             scores[fusion] = self.held_out.cider([each.captions[0] for each in written])
-        if model.second and fusion < 1:
+        if fusion < 1:
             words = self.held_out.vocabulary.decode
             greedy = self.seen.write(model, 1.0, DecodeOptions(beam_size=1), compute)
             notes = {

@@ -1,0 +1,45 @@
+"""The compare stage: whether B's captions really score above A's."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from csan import console
+from csan.errors import CsanError, some
+from csan.metrics.scores import Scores, score
+from csan.metrics.significance import paired_difference
+from csan.pipeline.corpus import find_captions
+from csan.pipeline.evaluate import evaluate
+from csan.pipeline.results import read_results
+from csan.pipeline.runs import find_run
+from csan.pipeline.score import warn_if_single
+from csan.pipeline.settings import Settings
+
+
+class Comparison(NamedTuple):
+    a: Scores
+    b: Scores
+    difference: dict[str, dict[str, float]]
+
+
+def compare(a: Path, b: Path, settings: Settings, split: str, metrics: Sequence[str]) -> Comparison:
+    """Each side is a results file, or a run, which stands for its final captions on `split`."""
+    files, references = [], None
+    for side in (a, b):
+        if side.is_dir():
+            evaluation = evaluate([find_run(side)], settings, split)
+            side = evaluation.folder / "final.json"
+            references = references or [each for part in evaluation.corpus.splits.values() for each in part.values()]
+        files.append(side)
+    references = references or find_captions(settings, None)[1]
+    first, second = (read_results(path, references) for path in files)
+    if lone := sorted(first.keys() ^ second.keys()):
+        raise CsanError(
+            f"A comparison needs the same images on both sides: {a} has {len(first):,} and {b} has {len(second):,}, "
+            f"and {len(lone):,} are in only one ({some([references[index].name for index in lone], 3)})."
+        )
+    console.note(f"compare: {console.count(len(first), 'image')}; A is {a}, B is {b}.")
+    warn_if_single(len(first), metrics)
+    truths = [references[index].captions for index in first]
+    scores = [score(list(found.values()), truths, metrics) for found in (first, second)]
+    return Comparison(scores[0], scores[1], paired_difference(*scores))

@@ -1,0 +1,160 @@
+"""The evaluate stage: caption a split with the base and with the final model, and score both."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from csan import console, ranks
+from csan.data.entries import SPLITS, split_named
+from csan.data.options import TableOptions
+from csan.errors import CsanError, some, unknown
+from csan.files import digest, read_cached, write_bytes, write_json
+from csan.metrics.habits import habits, sentence, share_changed
+from csan.metrics.scores import NATIVE, score
+from csan.metrics.significance import intervals, paired_difference
+from csan.model_file import model_digest, read_info
+from csan.models.options import DecodeOptions
+from csan.pipeline.cache import changes
+from csan.pipeline.corpus import Corpus, load_corpus
+from csan.pipeline.plan import check_features
+from csan.pipeline.results import results_bytes
+from csan.pipeline.runs import Run
+from csan.pipeline.score import warn_if_single
+from csan.pipeline.settings import Settings
+from csan.pipeline.train import EVALUATIONS
+from csan.training.layout import BASE, MODEL
+
+VERSION = 1
+_FILES = {"base": BASE, "final": MODEL}
+_COLLAPSED = 0.1
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    corpus: Corpus
+    split: str
+    folder: Path
+    captions: dict[str, list[str]]  # "base", "final" and "draft", in the split's order
+    # "scores", "intervals" and "habits", each for "base" and "final"; "difference"; "changed"; "failed"
+    summary: dict[str, Any]
+
+
+def corpus_of(run: Run, settings: Settings, only: Collection[str] | None = None) -> Corpus:
+    """The run's own data, but for what `settings` name."""
+    names = ("features", "captions", "splits", *asdict(TableOptions()))
+    given = {name: settings.values[name] for name in names if name in settings.values}
+    own = Settings(run.inputs)
+    if "captions" in given and Settings(given).captions != own.captions:
+        own = own | {"splits": None}
+    return load_corpus(own | given, only, quiet=not given or only is not None)
+
+
+def evaluate(
+    runs: Sequence[Run],
+    settings: Settings,
+    split: str = "test",
+    metrics: Sequence[str] = NATIVE,
+    only: Collection[str] | None = None,
+) -> Evaluation:
+    """Several runs caption as an ensemble. The results are kept in the first."""
+    if (known := split_named(split)) is None:
+        raise unknown("split", split, SPLITS)
+    split, corpus = known, corpus_of(runs[0], settings, only)
+    if not corpus.splits[split]:
+        raise CsanError(f"The {split} split is empty. Choose another --split, or add photos.")
+    check_features(read_info(runs[0].model()), corpus.features, runs[0].folder)
+    _warn_if_trained_on(runs, corpus, split)
+
+    options = replace(settings.get(DecodeOptions), n_best=1)
+    key: dict[str, Any] = {
+        "version": VERSION,
+        "model": digest([model_digest(run.model(name)) for run in runs for name in _FILES.values()]),
+        "photos": corpus.photos_key(split),
+        "extractor": digest(corpus.features.extractor.identity()),
+        "decoding": asdict(options) | {"seed": settings.values.get("seed", 0) if options.temperature else None},
+    }
+    folder = runs[0].folder / EVALUATIONS / f"{split}-{digest(key)[:8]}"
+    captions = ranks.on_first(lambda: _cached(folder / "captions.json", key))
+    fresh = captions is None
+    if captions is None:
+        _say_what_changed(folder, split, key)
+        captions = _caption(runs, corpus, split, options, settings)
+        ranks.on_first(lambda: _store(folder / "captions.json", key, captions))
+
+    summary = ranks.on_first(lambda: _summary(corpus, split, folder, captions, metrics))
+    state = "captions and scores are in" if fresh else "the captions are up to date, with nothing to do, in"
+    console.note(f"evaluate: {state} {folder}.")
+    warn_if_single(len(corpus.splits[split]), metrics)
+    if len(captions["final"]) > 2 and len(set(captions["final"])) <= max(_COLLAPSED * len(captions["final"]), 1):
+        console.warn("Nearly every photo gets the same caption. Train longer, or on more photos.")
+    return Evaluation(corpus, split, folder, captions, summary)
+
+
+def _cached(path: Path, key: object) -> Any:
+    entry = read_cached(path)
+    whole = entry.get("key") == key and entry.get("digest") == digest(entry.get("value"))
+    return entry["value"] if whole else None
+
+
+def _store(path: Path, key: object, value: object) -> None:
+    write_json(path, {"key": key, "value": value, "digest": digest(value)})
+
+
+def _say_what_changed(folder: Path, split: str, key: dict[str, Any]) -> None:
+    earlier = sorted(folder.parent.glob(f"{split}-*/captions.json"), key=lambda path: path.stat().st_mtime_ns)
+    if earlier and (old := read_cached(earlier[-1]).get("key")) and (changed := changes(old, key)):
+        console.note(f"evaluate: {some(changed)} changed.")
+
+
+def _warn_if_trained_on(runs: Sequence[Run], corpus: Corpus, split: str) -> None:
+    trained = set().union(*(run.trained_on() for run in runs))
+    features = corpus.features
+    if seen := [features.ids[row] for row in corpus.splits[split] if features.hashes[row][:16] in trained]:
+        console.warn(
+            f"The model trained on {len(seen):,} of these {len(corpus.splits[split]):,} photos, or on copies of "
+            f"them, which flatters its scores: {some(seen, 3)}."
+        )
+
+
+def _caption(
+    runs: Sequence[Run], corpus: Corpus, split: str, options: DecodeOptions, settings: Settings
+) -> dict[str, list[str]]:
+    from csan.pipeline.ensemble import Ensemble, seed_sampling
+
+    captions, rows = {}, list(corpus.splits[split])
+    with corpus.features as features:
+        for role, name in _FILES.items():
+            models = Ensemble([run.model(name) for run in runs], settings.compute)
+            seed_sampling(settings.values.get("seed", 0) + ranks.rank())
+            written = models.write_rows(features, rows, replace(options, fusion=1.0) if role == "base" else options)
+            captions[role] = [models.text(each.captions[0]) for each in written]
+    return captions | {"draft": [models.text(each.draft) for each in written]}
+
+
+def _summary(
+    corpus: Corpus, split: str, folder: Path, captions: dict[str, list[str]], metrics: Sequence[str]
+) -> dict[str, Any]:
+    entries = list(corpus.splits[split].values())
+    for role in _FILES:
+        ids = [entry.name if entry.number is None else entry.number for entry in entries]
+        content, path = results_bytes(zip(ids, captions[role], strict=True)), folder / f"{role}.json"
+        if not path.is_file() or path.read_bytes() != content:
+            write_bytes(path, content)
+
+    key = {"captions": digest(captions), "references": corpus.captions_key(split, "train"), "metrics": list(metrics)}
+    if summary := _cached(folder / "scores.json", key):
+        return dict(summary)
+    scores = {role: score(captions[role], [entry.captions for entry in entries], metrics) for role in _FILES}
+    training = {sentence(caption) for entry in corpus.splits["train"].values() for caption in entry.captions}
+    summary = {
+        "scores": {role: each.corpus for role, each in scores.items()},
+        "intervals": {role: intervals(each) for role, each in scores.items()},
+        "difference": paired_difference(scores["base"], scores["final"]),
+        "habits": {role: habits(captions[role], training) for role in _FILES},
+        "changed": share_changed(captions["base"], captions["final"]),
+        "failed": scores["base"].failed | scores["final"].failed,
+    }
+    if not summary["failed"]:
+        _store(folder / "scores.json", key, summary)
+    return summary

@@ -1,0 +1,119 @@
+"""Run folders, and finding the model that a user means. docs/formats.md describes them."""
+
+import contextlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from csan import console
+from csan.errors import CsanError, check_version
+from csan.files import read_cached, read_json, write_json
+from csan.training.layout import MODEL
+
+FORMAT = "csan-run"
+VERSION = 1
+RECORD = "run.json"
+TRAINED_ON = "trained-on.json"
+RUNS = Path("runs")
+STARTER = Path(__file__).parent.parent / "starter" / "model.safetensors"
+_PARTS = {"key": dict, "inputs": dict, "finished": bool}
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    record: dict[str, Any]
+
+    @classmethod
+    def open(cls, folder: Path) -> "Run":
+        path = folder / RECORD
+        if not path.is_file():
+            raise CsanError(f"{folder} is not a run folder: it has no {RECORD}. `csan status` lists the runs here.")
+        record = read_json(path)
+        if not isinstance(record, dict) or record.get("format") != FORMAT:
+            raise CsanError(f"{path} was not written by csan. Choose another run folder.")
+        check_version(path, record.get("version"), VERSION)
+        if not all(isinstance(record.get(name), kind) for name, kind in _PARTS.items()):
+            raise CsanError(f"{path} is damaged. Its model still works alone: --model {folder / MODEL}")
+        return cls(folder, record)
+
+    @classmethod
+    def write(cls, folder: Path, **record: Any) -> "Run":
+        record = {"format": FORMAT, "version": VERSION} | record
+        write_json(folder / RECORD, record)
+        return cls(folder, record)
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.record["finished"])
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self.record["key"]["settings"])
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """The settings that find this run's data again, from wherever the user now is."""
+
+        def located(stored: str) -> str:
+            # Stored from the real folder, so `..` must be followed through any link, too.
+            return _short((self.folder / stored).resolve())
+
+        inputs = dict(self.record["inputs"])
+        inputs |= {key: located(inputs[key]) for key in ("features", "splits", "from") if inputs.get(key)}
+        return inputs | {"captions": [located(each) for each in inputs["captions"]]}
+
+    def model(self, name: str = MODEL) -> Path:
+        if not (self.folder / name).is_file():
+            raise CsanError(f"{self.folder} has no {name} yet. Run its train command again to finish it.")
+        return self.folder / name
+
+    def trained_on(self) -> set[str]:
+        """The start of each training photo's content hash."""
+        return set(read_cached(self.folder / TRAINED_ON).get("hashes", []))
+
+    def mark_newest(self) -> None:
+        with contextlib.suppress(OSError):
+            os.utime(self.folder / RECORD)
+
+
+def _short(path: Path) -> str:
+    here = Path.cwd().resolve()
+    return str(path.relative_to(here) if path.is_relative_to(here) else path)
+
+
+def run_folders() -> list[Path]:
+    """The runs in the working folder, newest first."""
+    records = [path for pattern in (RECORD, f"*/{RECORD}", f"{RUNS}/*/{RECORD}") for path in Path().glob(pattern)]
+    ours = [path for path in records if (path.parent / MODEL).exists() or read_cached(path).get("format") == FORMAT]
+    return [path.parent for path in sorted(ours, key=lambda path: path.stat().st_mtime_ns, reverse=True)]
+
+
+def find_run(folder: Path | None) -> Run:
+    """The run named, or else the newest that has a model."""
+    if folder is None:
+        folder = next((each for each in run_folders() if (each / MODEL).exists()), None)
+        if folder is None:
+            raise CsanError("There is no trained run in this folder. Run `csan train`, or give --run DIR.")
+        console.note(f"Using the newest run, {folder}.")
+    run = Run.open(folder)
+    if not run.finished:
+        console.warn(f"{folder} has not finished training; this is its best model so far.")
+    return run
+
+
+def find_model(name: str | Path | None) -> Path:
+    """The model file for a run folder, a model file or `starter`; by default the newest run's, else the starter."""
+    if name is None and any((each / MODEL).exists() for each in run_folders()):
+        return find_run(None).model()
+    if name is None or (name == "starter" and not Path(name).exists()):
+        if not STARTER.is_file():
+            raise CsanError("There is no trained run here, and no starter model. Run `csan train`, or give --model.")
+        if name is None:
+            console.note("No run in this folder, so using the starter model. It knows mostly people and dogs.")
+        return STARTER
+    path = Path(name)
+    if not path.exists():
+        raise CsanError(f"There is no model or run {path}. Give a run folder, a model file or `starter`.")
+    return find_run(path).model() if path.is_dir() else path
