@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -120,6 +121,13 @@ def read_info(path: Path) -> ModelInfo:
         )
     except (KeyError, TypeError, ValueError, CsanError) as error:
         raise damaged(path, reason(error)) from error
+
+
+def count_weights(path: Path, prefix: str = "") -> int:
+    with safetensors.safe_open(path, "numpy") as file:
+        return sum(
+            math.prod(file.get_slice(name).get_shape()) for name in file.offset_keys() if name.startswith(prefix)
+        )
 
 
 def read_weights(path: Path) -> dict[str, np.ndarray]:

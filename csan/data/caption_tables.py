@@ -1,5 +1,6 @@
 """Captions in tables as people save them: delimited text and Excel workbooks."""
 
+import contextlib
 import csv
 import io
 import re
@@ -166,10 +167,9 @@ def read_delimited(path: Path, text: str, entries: Entries, options: TableOption
 
 def _top(path: Path, text: str, delimiter: str) -> list[Row]:
     rows: list[Row] = []
-    try:
+    # A fault may only mean the wrong delimiter. With the right one, reading meets it again and reports it.
+    with contextlib.suppress(CsanError):
         rows.extend(islice(_text_rows(path, text[: 1 << 18], delimiter), _HEADER_WITHIN))
-    except CsanError:
-        pass  # perhaps the wrong delimiter; with the right one, reading meets the fault again and reports it
     return rows
 
 

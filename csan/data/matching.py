@@ -19,6 +19,12 @@ def stem(name: str) -> str:
     return str(int(match[1])) if (match := _COCO_STEM.fullmatch(base)) else base
 
 
+def coco_number(name: str) -> int | None:
+    """The integer id in 391895, 000000391895.jpg or COCO_val2014_000000391895. A photo called 7.jpg has none."""
+    numbered = stem(name).isdecimal() and (name.isdecimal() or _COCO_STEM.search(name.casefold()))
+    return int(stem(name)) if numbered else None
+
+
 def _folders_agree(a: str, b: str) -> bool:
     """Whether one's folders end with the other's: images/x/1.jpg and x/1.jpg, but not y/1.jpg."""
     ours, theirs = (name.casefold().split("/")[-2::-1] if "/" in name else [] for name in (a, b))
@@ -81,7 +87,9 @@ def match_entries(entries: Sequence[Entry], ids: Sequence[str]) -> tuple[dict[in
             rivals = same
         first = rivals[0]
         captions = [caption for entry in rivals for caption in entry.captions]
-        matched[row] = first if len(rivals) == 1 else Entry(first.name, captions, first.number, first.split, first.group)
+        matched[row] = (
+            first if len(rivals) == 1 else Entry(first.name, captions, first.number, first.split, first.group)
+        )
     return dict(sorted(matched.items())), missing
 
 

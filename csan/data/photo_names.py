@@ -67,3 +67,8 @@ def find_photos(sources: Sequence[Path]) -> dict[str, Path]:
     if not photos:
         raise CsanError(f"No photos in {', '.join(map(str, sources))}. csan looks for {' '.join(ENDINGS)}.")
     return photos
+
+
+def list_photos(sources: Sequence[Path]) -> list[Path]:
+    """Photos in the order that they were given."""
+    return list(dict.fromkeys(path for source in sources for path in find_photos([source]).values()))

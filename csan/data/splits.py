@@ -23,7 +23,9 @@ def assign_splits(entries: Sequence[Entry], captions: Sequence[Path], source: Pa
         return True
     if source is None:
         folders = {path.parent for path in captions if path.is_file()}
-        listed = _from_lists([path for each in folders for path in each.iterdir() if _FLICKR_LISTS.fullmatch(path.name)])
+        listed = _from_lists(
+            [path for each in folders for path in each.iterdir() if _FLICKR_LISTS.fullmatch(path.name)]
+        )
     else:
         listed = _from_source(source)
     if not listed:
@@ -32,7 +34,9 @@ def assign_splits(entries: Sequence[Entry], captions: Sequence[Path], source: Pa
         return False
     matched, _ = match_entries(list(listed.values()), [entry.name for entry in entries])
     if not matched:
-        raise CsanError(f"The split lists name none of the captioned images, such as {entries[0].name}. Check --splits.")
+        raise CsanError(
+            f"The split lists name none of the captioned images, such as {entries[0].name}. Check --splits."
+        )
     for index, entry in enumerate(entries):
         entry.split = matched[index].split if index in matched else None
     return True

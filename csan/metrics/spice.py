@@ -34,7 +34,9 @@ def spice(candidates: Sequence[str], references: Sequence[Sequence[str]]) -> tup
     pairs = enumerate(zip(candidates, references, strict=True))
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "in.json"), Path(folder, "out.json")
-        source.write_text(json.dumps([{"image_id": index, "test": test, "refs": refs} for index, (test, refs) in pairs]))
+        source.write_text(
+            json.dumps([{"image_id": index, "test": test, "refs": refs} for index, (test, refs) in pairs])
+        )
         # No -cache: its native library does not load on macOS or Arm.
         arguments = ["-Xmx8G", "-cp", jars, "edu.anu.spice.SpiceScorer", str(source), "-out", str(target), "-silent"]
         with running(arguments, time_limit(600 + 0.5 * len(candidates))) as process:
@@ -42,6 +44,8 @@ def spice(candidates: Sequence[str], references: Sequence[Sequence[str]]) -> tup
             process.stdout.read()
             if process.wait():
                 raise OSError(f"status {process.returncode}")
-            scores = {int(item["image_id"]): float(item["scores"]["All"]["f"]) for item in json.loads(target.read_bytes())}
+            scores = {
+                int(item["image_id"]): float(item["scores"]["All"]["f"]) for item in json.loads(target.read_bytes())
+            }
             each = np.array([scores[index] for index in range(len(candidates))])
     return float(each.mean()), each

@@ -64,7 +64,9 @@ def teacher_force(decoder: Decoder, memory: Memory, captions: Captions, sampling
             rows, state = rows.select(slice(size)), select(state, slice(size))
         if sampling:
             words = _sometimes_drawn(decoder, steps[-1].output[:size], previous[t], sampling) if t else previous[t]
-        steps.append(decoder.step(decoder.embed(words, rows.image, memory) if sampling else inputs[t], state, memory, rows))
+        steps.append(
+            decoder.step(decoder.embed(words, rows.image, memory) if sampling else inputs[t], state, memory, rows)
+        )
         state = steps[-1].state
     return steps
 

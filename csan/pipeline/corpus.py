@@ -27,6 +27,14 @@ class Corpus:
     captions: list[Path]
     splits: dict[str, dict[int, Entry]]  # for each split, entries by their row in `features`
 
+    def key(self) -> dict[str, str]:
+        """The data's part of a training run's key. The test split is no part of it."""
+        return {
+            "photos": self.photos_key("train", "val"),
+            "captions": self.captions_key("train", "val"),
+            "extractor": digest(self.features.extractor.identity()),
+        }
+
     def photos_key(self, *splits: str) -> str:
         ids, hashes = self.features.ids, self.features.hashes
         return digest([[(ids[row], hashes[row]) for row in self.splits[split]] for split in splits])
@@ -95,7 +103,9 @@ def find_captions(settings: Settings, photo_folder: Path | None) -> tuple[list[P
         return [photo_folder], read_captions([photo_folder] if photo_folder.is_dir() else [])
     except NotCaptions:
         why = f"\n{passed_over[0]}" if passed_over else ""
-        raise CsanError(f"Found no captions file here or beside the photos. Name it with --captions FILE.{why}") from None
+        raise CsanError(
+            f"Found no captions file here or beside the photos. Name it with --captions FILE.{why}"
+        ) from None
 
 
 def _candidates(folder: Path) -> Sequence[Path]:

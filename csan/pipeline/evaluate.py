@@ -53,14 +53,18 @@ def corpus_of(run: Run, settings: Settings, only: Collection[str] | None = None)
 def evaluate(
     runs: Sequence[Run],
     settings: Settings,
-    split: str = "test",
+    split: str | None = "test",
     metrics: Sequence[str] = NATIVE,
     only: Collection[str] | None = None,
 ) -> Evaluation:
-    """Several runs caption as an ensemble. The results are kept in the first."""
-    if (known := split_named(split)) is None:
+    """Several runs caption as an ensemble. The results are kept in the first.
+
+    With no `split`, it is the test split, or where that is empty the nearest thing to it.
+    """
+    if split and not split_named(split):
         raise unknown("split", split, SPLITS)
-    split, corpus = known, corpus_of(runs[0], settings, only)
+    corpus = corpus_of(runs[0], settings, only)
+    split = split_named(split or "") or next(name for name in reversed(SPLITS) if corpus.splits[name])
     if not corpus.splits[split]:
         raise CsanError(f"The {split} split is empty. Choose another --split, or add photos.")
     check_features(read_info(runs[0].model()), corpus.features, runs[0].folder)

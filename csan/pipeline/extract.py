@@ -8,14 +8,16 @@ from csan import console, ranks
 from csan.console import count
 from csan.data.feature_file import FeatureFile
 from csan.data.feature_writer import PartWriter, discard_parts, join, stored_rows
-from csan.data.photo_names import find_photos, shared_folder
 from csan.data.fingerprint import Fingerprint
+from csan.data.photo_names import find_photos, shared_folder
 from csan.device import Compute
 from csan.errors import CsanError, some
 from csan.extract.choice import choose, inherit
 from csan.extract.options import ExtractOptions
 from csan.files import lock, require_space
+from csan.model_file import read_info
 from csan.pipeline.cache import content_hashes
+from csan.pipeline.runs import find_model
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,10 @@ def extract(
         return ranks.on_first(lambda: _finish(plan, refused, path, shared_folder(sources), prune))
 
 
+def extractor_of(model: str | None) -> Fingerprint | None:
+    return read_info(find_model(model)).extractor if model else None
+
+
 def check_output(path: Path) -> None:
     if path.suffix.lower() not in (".h5", ".hdf5") or path.is_dir():
         raise CsanError(f"The last argument is the feature file to write, such as feats.h5, not {path}.")
@@ -61,7 +67,10 @@ def _plan(sources: Sequence[Path], path: Path, options: ExtractOptions, like: Fi
     old: dict[str, str] = {}
     if path.exists():
         existing = FeatureFile(path)
-        extractor, old = inherit(existing.extractor, options, path), dict(zip(existing.ids, existing.hashes, strict=True))
+        extractor, old = (
+            inherit(existing.extractor, options, path),
+            dict(zip(existing.ids, existing.hashes, strict=True)),
+        )
         if like and not like.matches(extractor):
             raise CsanError(f"{path} was made with {extractor}, but the model needs {like}. Use a new file.")
     else:
@@ -113,7 +122,9 @@ def _finish(plan: _Plan, refused: dict[str, str], path: Path, folder: Path, prun
         join(path, plan.extractor, wanted, folder)
         console.note(f"extract: {path} holds {count(len(wanted), 'photo')}.")
     if others:
-        console.note(f"It also keeps earlier photos that were not given now ({some(list(others), 3)}); --prune drops them.")
+        console.note(
+            f"It also keeps earlier photos that were not given now ({some(list(others), 3)}); --prune drops them."
+        )
     return Extracted(sorted(given), len(plan.todo) - len(refused), failed)
 
 

@@ -10,7 +10,6 @@ from csan.data.feature_file import FeatureFile
 from csan.data.options import DataOptions
 from csan.data.tokens import tokenize
 from csan.errors import CsanError
-from csan.files import digest
 from csan.model_file import ModelInfo, model_digest, read_info
 from csan.models.options import ModelOptions
 from csan.options import flag
@@ -50,7 +49,9 @@ def make_plan(settings: Settings, corpus: Corpus) -> Plan:
         raise CsanError("No image is in the training split. Add photos and captions, or check --splits.")
 
     fitting = int(np.percentile([len(sentence) for sentence in sentences], 99, method="higher"))
-    defaults = size_defaults(len(sentences)) | {"max_length": min(max(fitting, source.max_length if source else 1), 512)}
+    defaults = size_defaults(len(sentences)) | {
+        "max_length": min(max(fitting, source.max_length if source else 1), 512)
+    }
     if source:
         defaults |= asdict(source.options)
         for name in _FIXED_BY_WEIGHTS:
@@ -73,16 +74,12 @@ def make_plan(settings: Settings, corpus: Corpus) -> Plan:
 
     resolved = asdict(model) | asdict(options) | asdict(data) | {"min_count": words.min_count}
     features = corpus.features
-    key = {
-        "settings": resolved,
-        "photos": corpus.photos_key("train", "val"),
-        "captions": corpus.captions_key("train", "val"),
-        "extractor": digest(features.extractor.identity()),
-        "starting model": model_digest(start) if start else None,
-    }
+    key = {"settings": resolved, **corpus.key(), "starting model": model_digest(start) if start else None}
     # With no validation split to choose on, the mean of both passes is the safest guess.
     fusion = 1.0 if model.second_pass == "none" else 0.0 if options.keep == "second" else 0.5
-    info = ModelInfo(model, words.vocabulary.words, features.width, data.max_length, features.extractor, fusion, resolved)
+    info = ModelInfo(
+        model, words.vocabulary.words, features.width, data.max_length, features.extractor, fusion, resolved
+    )
     return Plan(corpus, tokens, words, info, options, start, key)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -101,6 +102,10 @@ def find_run(folder: Path | None) -> Run:
     if not run.finished:
         console.warn(f"{folder} has not finished training; this is its best model so far.")
     return run
+
+
+def find_runs(folders: Sequence[Path] | None, default: Path | None) -> list[Run]:
+    return [find_run(folder) for folder in folders] if folders else [find_run(default)]
 
 
 def find_model(name: str | Path | None) -> Path:

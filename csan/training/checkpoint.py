@@ -23,7 +23,9 @@ class Progress:
     log: list[dict[str, Any]] = field(default_factory=list)
 
 
-def save_state(path: Path, progress: Progress, networks: dict[str, nn.Module], optimiser: torch.optim.Optimizer) -> None:
+def save_state(
+    path: Path, progress: Progress, networks: dict[str, nn.Module], optimiser: torch.optim.Optimizer
+) -> None:
     tensors = {f"{role}/{name}": each for role, net in networks.items() for name, each in net.state_dict().items()}
     for index, moments in optimiser.state_dict()["state"].items():
         tensors |= {f"optimiser/{index}/{name}": each for name, each in moments.items()}

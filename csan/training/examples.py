@@ -34,7 +34,9 @@ class Examples:
     def steps(self, batch_size: int) -> int:
         return -(-len(self.rows) // batch_size)
 
-    def batches(self, batch_size: int, seed: int, epoch: int, start: int, device: torch.device) -> Iterator[Batch | None]:
+    def batches(
+        self, batch_size: int, seed: int, epoch: int, start: int, device: torch.device
+    ) -> Iterator[Batch | None]:
         """An epoch's steps from `start` on. None where a step has fewer images than there are processes."""
         order = np.random.default_rng([seed, epoch]).permutation(len(self.rows)).tolist()
         steps = (order[step * batch_size : (step + 1) * batch_size] for step in range(start, self.steps(batch_size)))

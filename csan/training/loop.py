@@ -50,7 +50,9 @@ class Trainer:
         self.options, self.compute, self.folder = options, compute, folder
         # What is validated and kept: the moving average if there is one.
         self.kept = copy.deepcopy(model).requires_grad_(False).eval() if options.average else model
-        self.networks: dict[str, torch.nn.Module] = {"model": model} | ({"average": self.kept} if options.average else {})
+        self.networks: dict[str, torch.nn.Module] = {"model": model} | (
+            {"average": self.kept} if options.average else {}
+        )
         self.optimiser = update.make_optimiser(model, options)
         self.progress = Progress()
         self.steps = examples.steps(options.batch_size)

@@ -65,7 +65,9 @@ def backward(
     if batch:
         with compute.autocast():
             terms = (
-                self_critical(model, batch, options, reward) if reward else cross_entropy(model, batch, options, sampling)
+                self_critical(model, batch, options, reward)
+                if reward
+                else cross_entropy(model, batch, options, sampling)
             )
     shown, sampled = torch.zeros(len(PARTS), 2, device=compute.device), torch.zeros(len(PARTS), device=compute.device)
     for name, term in terms.items():

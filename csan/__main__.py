@@ -1,0 +1,3 @@
+from csan.cli import main
+
+main()

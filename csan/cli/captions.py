@@ -1,0 +1,98 @@
+"""Commands that caption."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from csan.cli import show
+from csan.cli.app import Json, Models, Overwrite, command
+from csan.errors import CsanError
+from csan.extract.options import ExtractOptions
+from csan.models.options import DecodeOptions
+from csan.pipeline.settings import MachineOptions, Settings
+
+_DECODING = (DecodeOptions, "seed", MachineOptions)
+Extractor = Annotated[str | None, typer.Option(help="For a model trained on imported features: what made them.")]
+Weights = Annotated[str | None, typer.Option(help="The extractor's weights, if they have moved.")]
+
+
+@command(*_DECODING, example="csan caption photo.jpg\n  csan caption album/ --output captions.csv")
+def caption(
+    settings: Settings,
+    photos: Annotated[list[Path] | None, typer.Argument(metavar="PHOTO_OR_FOLDER...", help="What to caption.")] = None,
+    features: Annotated[Path | None, typer.Option(help="Caption this feature file's images instead.")] = None,
+    model: Models = None,
+    output: Annotated[Path | None, typer.Option(help="Write a .json, .jsonl, .csv or .txt file.")] = None,
+    format: Annotated[str | None, typer.Option(help="text, json, jsonl, csv, coco, or sidecar (photo.txt).")] = None,
+    json: Json = False,
+    overwrite: Overwrite = False,
+    extractor: Extractor = None,
+    weights: Weights = None,
+) -> None:
+    """Caption photos."""
+    from csan.data.photo_names import list_photos
+    from csan.pipeline import caption_files as files
+
+    format = files.choose_format(format or ("json" if json else None), output)
+    if bool(photos) == bool(features) or (features and format == "sidecar"):
+        raise CsanError("Give photos or a folder to caption, or else --features FEATS.h5 (which has no sidecars).")
+    files.check_free(output, overwrite)
+    found = list_photos(photos or [])
+    todo = files.without_sidecars(found) if format == "sidecar" else found
+
+    from csan.pipeline.caption import caption_photos, caption_rows, load_models
+
+    models, failed = load_models(model or [], settings), list[str]()
+    options = ExtractOptions(extractor, weights)
+    results = (
+        caption_rows(features, models, settings)
+        if features
+        else caption_photos(todo, models, options, settings, failed)
+    )
+    if format == "sidecar":
+        files.write_sidecars(results, found)
+    elif output:
+        files.write_file(results, format, output)
+    else:
+        files.write_stream(results, format, sys.stdout, with_names=len(found) != 1 or found != photos)
+    show.fail_if_left_out(failed)
+
+
+@command(*_DECODING, example="csan explain photo.jpg --output why.png")
+def explain(
+    settings: Settings,
+    photo: Annotated[Path, typer.Argument(metavar="PHOTO", help="The photo.")],
+    output: Annotated[Path, typer.Option(help="The picture to write: .png, .jpg, .svg or .pdf.")] = Path("explain.png"),
+    model: Annotated[str | None, typer.Option(help="A run folder, a model file or `starter`.")] = None,
+    overwrite: Overwrite = False,
+    extractor: Extractor = None,
+    weights: Weights = None,
+) -> None:
+    """Draw what each word attended to, in the photo and in the draft."""
+    from csan.pipeline.explain import explain
+
+    print(show.plain(explain(photo, model, ExtractOptions(extractor, weights), settings, output, overwrite)))
+
+
+@command(
+    *_DECODING, example="csan submit val.h5 test.h5 --images captions_val2014.json --images image_info_test2014.json"
+)
+def submit(
+    settings: Settings,
+    features: Annotated[list[Path], typer.Argument(metavar="FEATS.h5...", help="Features of val2014 and test2014.")],
+    images: Annotated[list[Path], typer.Option(help="COCO's list of each set's images; give both.")],
+    model: Models = None,
+    name: Annotated[str, typer.Option(help="Your method's name, for the file names.")] = "csan",
+    output: Annotated[Path, typer.Option(help="The zip to write.")] = Path("submission.zip"),
+    overwrite: Overwrite = False,
+) -> None:
+    """Write the zip for the COCO test server."""
+    from csan.pipeline.caption_files import check_free
+    from csan.pipeline.submit import submit
+
+    check_free(output, overwrite)
+    # `--images a.json b.json` leaves the second among the arguments.
+    lists = [path for path in features if path.suffix.lower() == ".json"]
+    submit([path for path in features if path not in lists], [*images, *lists], model or [], name, output, settings)

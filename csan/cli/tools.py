@@ -1,0 +1,92 @@
+"""Commands that look after a project and a machine."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from csan.cli import show
+from csan.cli.app import Json, Overwrite, command
+from csan.errors import CsanError
+from csan.pipeline.settings import MachineOptions, Settings
+
+_NEXT = """
+To train on your own photos, put them in images/, with a captions.csv of image,caption rows beside it:
+
+    csan extract images/ feats.h5 --extractor grid
+    csan train
+    csan caption photo.jpg"""
+
+
+@command("run", example="csan export my-model.safetensors")
+def export(
+    settings: Settings,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The model file to write.")],
+    half: Annotated[bool, typer.Option("--half", help="Store the weights in float16, at half the size.")] = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a run's model as one portable file."""
+    from csan.pipeline.caption_files import check_free
+    from csan.pipeline.export import export
+    from csan.pipeline.runs import find_run
+
+    check_free(file, overwrite)
+    export(find_run(settings.path("run")), file, half)
+
+
+@command(example="csan status")
+def status(settings: Settings, json: Json = False) -> None:
+    """Show what is cached here, what is stale and why, and the disk used."""
+    from csan.files import size_text
+    from csan.pipeline.status import status
+
+    items = status(settings)
+    if json:
+        show.as_json([item._asdict() for item in items])
+    else:
+        rows = [[item.path, item.holds, item.state, size_text(item.bytes)] for item in items]
+        show.table(["", "holds", "state", "disk"], rows, left=3)
+
+
+@command(MachineOptions, example="csan doctor --deep")
+def doctor(
+    settings: Settings,
+    deep: Annotated[
+        bool, typer.Option("--deep", help="Also extract and train on the device, against the CPU.")
+    ] = False,
+    extractor: Annotated[str | None, typer.Option(help="The extractor for --deep.")] = None,
+    weights: Annotated[str | None, typer.Option(help="Its weights.")] = None,
+    json: Json = False,
+) -> None:
+    """Check this machine, and say how to mend what is missing."""
+    from csan.pipeline.doctor import doctor
+
+    checks = doctor(
+        settings | {key: value for key, value in (("extractor", extractor), ("weights", weights)) if value}, deep
+    )
+    if json:
+        show.as_json([check._asdict() for check in checks])
+    else:
+        show.table(["", "state", "found"], checks, left=3)
+    if failed := [check.name for check in checks if check.state == "failed"]:
+        raise CsanError(f"These checks failed: {', '.join(failed)}. The table gives each remedy.")
+
+
+@command(MachineOptions, example="csan demo")
+def demo(
+    settings: Settings, folder: Annotated[Path, typer.Option(help="Where the demo works.")] = Path("csan-demo")
+) -> None:
+    """Run every stage on drawn scenes. Needs no data set."""
+    from csan.pipeline.demo import demo
+
+    machine = Settings(vars(settings.get(MachineOptions)))
+    result = demo(folder, machine)
+    entries = result.corpus.splits[result.split].values()
+    rows = list(zip(entries, result.captions["draft"], result.captions["final"], strict=True))[:6]
+    print()
+    show.table(
+        ["held-out scene", "shows", "caption"], [[each.name, each.captions[0], final] for each, _, final in rows], 3
+    )
+    print()
+    show.evaluation(result, False)
+    print(_NEXT)

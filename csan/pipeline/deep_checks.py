@@ -1,0 +1,65 @@
+"""`doctor --deep`: the real extractor and a real training step on the device, against the CPU in float32."""
+
+import copy
+import random
+
+import numpy as np
+import torch
+
+from csan.data.batches import Images
+from csan.data.regions import Regions
+from csan.data.vocabulary import EOS, SPECIALS
+from csan.device import Compute
+from csan.errors import CsanError
+from csan.extract.choice import choose
+from csan.extract.extractor import Extractor
+from csan.extract.options import ExtractOptions
+from csan.models.options import ModelOptions
+from csan.models.teacher import Captions
+from csan.models.two_pass import TwoPass
+from csan.pipeline.scenes import draw_scene
+from csan.training import update
+from csan.training.examples import Batch
+from csan.training.options import TrainOptions
+
+AGREEMENT = 0.99
+_REFERENCE = Compute("cpu", "float32")
+
+
+def _verdict(what: str, cosine: float, compute: Compute) -> str:
+    found = f"{what} on {compute} have a cosine of {cosine:.4f} with the CPU's in float32"
+    if not cosine >= AGREEMENT:
+        raise CsanError(f"{found}, below {AGREEMENT}. Try --precision float32, and check the driver.")
+    return found
+
+
+def extraction(options: ExtractOptions, compute: Compute) -> str:
+    fingerprint, photo = choose(options), draw_scene(random.Random(0), "red", "star", "white", 2)
+    features = []
+    for each in (compute, _REFERENCE):
+        if not isinstance(regions := next(Extractor(fingerprint, each)([photo])), Regions):
+            raise CsanError(f"{fingerprint.name} on {each} refused a test picture: {regions}.")
+        features.append(torch.nn.functional.normalize(torch.from_numpy(regions.features).float()))
+    # Rounding may reorder boxes of equal score, so each region is set against its nearest.
+    return _verdict(f"{fingerprint.name} features", float((features[0] @ features[1].T).amax(1).median()), compute)
+
+
+def training(compute: Compute) -> str:
+    chance, words, options = np.random.default_rng(0), 200, TrainOptions()
+    torch.manual_seed(0)
+    start = TwoPass(ModelOptions(width=256, dropout=0.0), words, 64, 8)
+    start.base.output.bias.data[[SPECIALS, EOS]] += torch.tensor([4.0, 2.0])  # so that rounding cannot change the draft
+    references = [[[*chance.integers(SPECIALS, words, length).tolist(), EOS] for length in (3, 7)] for _ in range(8)]
+    images = Images.pad([chance.normal(size=(count, 64)) for count in range(5, 13)])
+    captions, gradients = Captions.pack(references), []
+    for each in (compute, _REFERENCE):
+        model = copy.deepcopy(start).to(each.device)
+        batch = Batch(images.to(each.device), captions.to(each.device), list(references), len(captions.targets))
+        update.backward(model, batch, options, each)
+        gradients.append(
+            torch.cat([weight.grad.flatten().cpu() for weight in model.parameters() if weight.grad is not None])
+        )
+        update.apply_gradients(model, update.make_optimiser(model, options), options.lr, options.clip)
+        if not all(weight.isfinite().all() for weight in model.parameters()):
+            raise CsanError(f"One step on {each} left NaN in the weights. Try --precision float32.")
+    return _verdict("BUTD + CSAN gradients", float(torch.cosine_similarity(gradients[0], gradients[1], 0)), compute)

@@ -1,0 +1,28 @@
+"""Every stage in turn, each skipping what is cached."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from csan.extract.options import ExtractOptions
+from csan.pipeline.corpus import DEFAULT_FEATURES, find_captions
+from csan.pipeline.evaluate import Evaluation, evaluate
+from csan.pipeline.extract import Extracted, extract, extractor_of
+from csan.pipeline.runs import Run
+from csan.pipeline.settings import GROUPS, Settings
+from csan.pipeline.train import train
+
+
+def run_all(
+    images: Path, settings: Settings, metrics: Sequence[str], overwrite: bool = False, tensorboard: bool = False
+) -> tuple[Extracted, Run, Evaluation]:
+    # Meet a mistake in the settings or the captions now, and not after hours of extraction.
+    for group in GROUPS:
+        settings.get(group)
+    find_captions(settings, images)
+
+    features = settings.path("features") or DEFAULT_FEATURES
+    like = extractor_of(settings.values.get("from"))
+    extracted = extract([images], features, settings.get(ExtractOptions), settings.compute, like)
+    only = set(extracted.ids)  # the file may also hold photos that have since left the folder
+    run = train(settings, overwrite, tensorboard, only)
+    return extracted, run, evaluate([run], settings, None, metrics, only)

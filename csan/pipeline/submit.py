@@ -1,0 +1,84 @@
+"""The submit stage: one zip for the COCO caption test server."""
+
+import contextlib
+import io
+import re
+import tempfile
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from csan import console
+from csan.data.feature_file import FeatureFile
+from csan.data.matching import coco_number
+from csan.errors import CsanError, some
+from csan.files import atomic, read_json
+from csan.models.options import DecodeOptions
+from csan.pipeline.caption import load_models
+from csan.pipeline.results import results_bytes
+from csan.pipeline.settings import Settings
+
+SERVER_IMAGES = {"val2014": 40_504, "test2014": 40_775}
+
+
+def submit(
+    features: Sequence[Path], infos: Sequence[Path], names: Sequence[str], method: str, output: Path, settings: Settings
+) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9-]+", method):
+        raise CsanError(f"--name goes into the server's file names, so it takes letters, digits and -, not '{method}'.")
+    wanted = dict(map(_image_set, infos))
+    if wanted.keys() != SERVER_IMAGES.keys():
+        raise CsanError(
+            "The server needs both val2014 and test2014. "
+            "Give --images captions_val2014.json --images image_info_test2014.json."
+        )
+    files = [FeatureFile(path) for path in features]
+    places = {coco_number(name): (file, row) for file in files for row, name in enumerate(file.ids)}
+    for subset, (_, numbers) in wanted.items():
+        if missing := [number for number in numbers if number not in places]:
+            raise CsanError(f"The features lack {len(missing):,} images of {subset}: {some(missing)}. Add them.")
+        if len(numbers) != SERVER_IMAGES[subset]:
+            console.warn(
+                f"{subset} has {len(numbers):,} images here, and the server expects {SERVER_IMAGES[subset]:,}."
+            )
+
+    models, options = load_models(names, settings), settings.get(DecodeOptions)
+    with atomic(output) as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as archive:
+        for subset, (info, numbers) in wanted.items():
+            captions = {}
+            for file in files:
+                own = [number for number in numbers if places[number][0] is file]
+                written = models.write_rows(file, [places[number][1] for number in own], options)
+                captions |= {number: models.text(each.captions[0]) for number, each in zip(own, written, strict=True)}
+            content = results_bytes(sorted(captions.items()))
+            _check_loads(info, content)
+            archive.writestr(f"captions_{subset}_{method}_results.json", content)
+    console.note(f"Wrote {output}: {', '.join(f'{len(n):,} captions for {s}' for s, (_, n) in wanted.items())}.")
+
+
+def _image_set(path: Path) -> tuple[str, tuple[Path, list[int]]]:
+    content = read_json(path)
+    try:
+        numbers = sorted({int(image["id"]) for image in content["images"]})
+        clues = f"{content['images'][0].get('file_name')} {path.name}"
+    except (KeyError, TypeError, ValueError, IndexError):
+        raise CsanError(f"{path} is not a COCO file with an `images` list. Use the official annotations.") from None
+    if not (subset := re.search(r"(val|test)2014", clues)):
+        raise CsanError(f"{path} is neither val2014 nor test2014, which are the sets that the server scores.")
+    return subset[0], (path, numbers)
+
+
+def _check_loads(info: Path, content: bytes) -> None:
+    """The server reads results with pycocotools, so try the same."""
+    from pycocotools.coco import COCO
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        results = Path(folder, "results.json")
+        results.write_bytes(content)
+        images = COCO()
+        images.dataset = {"info": {}, "images": read_json(info)["images"]}
+        images.createIndex()
+        try:
+            images.loadRes(str(results))
+        except AssertionError as error:
+            raise CsanError(f"pycocotools refuses the results for {info}: {error}.") from error

@@ -1,0 +1,79 @@
+"""Tables of text as Markdown, CSV and LaTeX."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from csan.console import plain
+
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"} | {each: "\\" + each for each in "&%$#_{}"}
+
+
+class TextTable(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    left: int  # the columns before this one are text; the rest are numbers
+
+
+def spreadsheet_text(value: object) -> object:
+    """A spreadsheet runs a cell that starts like a formula, unless a quote comes first."""
+    if not isinstance(value, str):
+        return value
+    text = plain(value)
+    formula = text.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[-+]?[\d.]+", text)
+    return f"'{text}" if formula else text
+
+
+def markdown(tables: Sequence[TextTable]) -> str:
+    def text(cell: str) -> str:
+        return re.sub(r"[\\|<>*`\[\]]", r"\\\g<0>", plain(cell))
+
+    blocks = []
+    for title, header, rows, left in tables:
+        rule = ["---"] * left + ["---:"] * (len(header) - left)
+        lines = [f"| {' | '.join(map(text, cells))} |" for cells in (header, rule, *rows)]
+        blocks.append("\n".join([f"**{text(title)}**", "", *lines, ""]))
+    return "\n".join(blocks)
+
+
+def comma_separated(tables: Sequence[TextTable]) -> str:
+    """All tables as one, with a column for the title."""
+    out = io.StringIO()
+    columns = list(dict.fromkeys(["table", *(name for table in tables for name in table.header)]))
+    writer = csv.DictWriter(out, columns, lineterminator="\n")
+    writer.writeheader()
+    for title, header, rows, _ in tables:
+        for row in rows:
+            writer.writerow(dict(zip(["table", *header], map(spreadsheet_text, [title, *row]), strict=True)))
+    return out.getvalue()
+
+
+def latex(tables: Sequence[TextTable]) -> str:
+    """Needs the booktabs package."""
+
+    def text(cell: str) -> str:
+        return plain(cell).translate(str.maketrans(_LATEX))
+
+    lines = []
+    for title, header, rows, left in tables:
+        first, *body = (" & ".join(map(text, cells)) + r" \\" for cells in (header, *rows))
+        lines += [r"\begin{table}", r"\centering", rf"\caption{{{text(title)}}}"]
+        lines += [rf"\begin{{tabular}}{{{'l' * left}{'r' * (len(header) - left)}}}", r"\toprule", first, r"\midrule"]
+        lines += [*body, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
+    return "\n".join(lines)
+
+
+FORMATS: dict[str, tuple[str, Callable[[Sequence[TextTable]], str]]] = {
+    "markdown": (".md", markdown),
+    "csv": (".csv", comma_separated),
+    "latex": (".tex", latex),
+}
+
+
+def metric_name(key: str) -> str:
+    """As papers print it: Bleu_4 is BLEU-4."""
+    return key.upper().replace("_", "-").replace("CIDER", "CIDEr")
