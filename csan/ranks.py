@@ -1,6 +1,7 @@
 """The processes of one job, as torchrun describes them. One process needs no torch."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
@@ -46,8 +47,23 @@ def _group() -> ModuleType:
 
     if not dist.is_initialized():
         nccl = torch.cuda.is_available() and dist.is_nccl_available()
-        dist.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo", timeout=_LONGEST_WAIT)
+        with _stdout_closed():
+            dist.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo", timeout=_LONGEST_WAIT)
     return dist
+
+
+@contextmanager
+def _stdout_closed() -> Iterator[None]:
+    """Gloo greets on standard output from C++, which would spoil --json."""
+    sys.stdout.flush()
+    saved, nowhere = os.dup(1), os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 1)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+        os.close(nowhere)
 
 
 def leave() -> None:

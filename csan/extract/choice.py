@@ -48,7 +48,7 @@ def weights_of(extractor: Fingerprint, trusted: bool = False) -> Path:
     if kind.needs_detectron2 and not has_detectron2():
         raise CsanError(
             f"The {extractor.name} extractor needs Detectron2. Install it with: {GET_DETECTRON2}\n"
-            "Or extract without it: csan extract IMAGES FEATS.h5 --extractor detr"
+            "Or extract without it: csan extract images feats.h5 --extractor detr"
         )
     source = extractor.source or kind.weights
     try:
@@ -57,7 +57,7 @@ def weights_of(extractor: Fingerprint, trusted: bool = False) -> Path:
         other = "grid" if extractor.name == "detr" else "detr"
         raise CsanError(
             f"No weights for {extractor.name}: {error}.\nGive a copy with --weights FILE, "
-            f"or use another extractor: csan extract IMAGES FEATS.h5 --extractor {other}"
+            f"or use another extractor: csan extract images feats.h5 --extractor {other}"
         ) from error
     if extractor.weights and file_digest(path) != extractor.weights:
         raise CsanError(f"{source} is no longer the weights of {extractor}. Give the original with --weights FILE.")

@@ -18,7 +18,7 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF")
 pillow_heif.register_heif_opener()
 if Image.MAX_IMAGE_PIXELS is not None:
     # Pillow's own limit is below a 200-megapixel phone photo.
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, 2 * MAX_PIXELS)
 
 
 def load_photo(photo: Photo) -> Image.Image:

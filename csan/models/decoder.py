@@ -108,7 +108,7 @@ class SecondPass(Decoder):
 
     def __init__(self, options: ModelOptions, words: int, base: Base) -> None:
         super().__init__(options, words)
-        self.drop_context = Dropout(options.dropout if options.context_dropout is None else options.context_dropout)
+        self.drop_context = Dropout(options.context_dropout)
 
     @abstractmethod
     def encode(self, draft: Draft) -> Memory: ...

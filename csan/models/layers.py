@@ -34,9 +34,12 @@ class _Product:
         return torch.ops.mkldnn._reorder_linear_weight(self.weight, 64)
 
     def __call__(self, x: Tensor) -> Tensor:
-        if self._packs:
-            return torch.ops.mkldnn._linear_pointwise(x.contiguous(), self._packed, self.bias, "none", [], "")
-        return F.linear(x, self.weight, self.bias)
+        if not self._packs:
+            return F.linear(x, self.weight, self.bias)
+        # oneDNN compiles a kernel for each shape, and a batch's number of tokens is rarely the same twice.
+        if len(x) > 256 and len(x) % 32:
+            return self(F.pad(x, (0, 0, 0, -len(x) % 32)))[: len(x)]
+        return torch.ops.mkldnn._linear_pointwise(x.contiguous(), self._packed, self.bias, "none", [], "")
 
 
 def _has_packed_bfloat16() -> bool:

@@ -23,10 +23,8 @@ class ModelOptions(Options):
     second_pass: str = option("csan", "The model that rewrites the draft.", choices=SECOND_PASSES)
     width: int = option(256, "Embedding and hidden size. Default: from the amount of data.", 8, 8192)
     attention_width: int = option(128, "Attention size. Default: half the width, at most 512.", 4, 8192)
-    dropout: float = option(0.5, "Dropout rate.", 0, 0.95)
-    context_dropout: float | None = option(
-        None, "Dropout on what the second pass is given. Default: --dropout.", 0, 0.95
-    )
+    dropout: float = option(0.3, "Dropout rate.", 0, 0.95)
+    context_dropout: float = option(0.1, "Dropout on the summary, draft and regions of the second pass.", 0, 0.95)
     refiner_layers: int = option(6, "Layers in AoANet's refiner.", 0, 48)
 
     def __post_init__(self) -> None:

@@ -47,7 +47,7 @@ def extraction(options: ExtractOptions, compute: Compute) -> str:
 def training(compute: Compute) -> str:
     chance, words, options = np.random.default_rng(0), 200, TrainOptions()
     torch.manual_seed(0)
-    start = TwoPass(ModelOptions(width=256, dropout=0.0), words, 64, 8)
+    start = TwoPass(ModelOptions(width=256, dropout=0.0, context_dropout=0.0), words, 64, 8)
     start.base.output.bias.data[[SPECIALS, EOS]] += torch.tensor([4.0, 2.0])  # so that rounding cannot change the draft
     references = [[[*chance.integers(SPECIALS, words, length).tolist(), EOS] for length in (3, 7)] for _ in range(8)]
     images = Images.pad([chance.normal(size=(count, 64)) for count in range(5, 13)])

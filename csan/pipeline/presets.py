@@ -8,6 +8,7 @@ _UP_DOWN = {
     "width": 1000,
     "attention_width": 512,
     "dropout": 0.5,
+    "context_dropout": 0.5,
     "batch_size": 10,
     "lr": 5e-4,
     "schedule": "step",
@@ -31,23 +32,25 @@ PRESETS: dict[str, dict[str, Any]] = {
     "flickr30k": _UP_DOWN,
 }
 
-_EPOCHS, _FEWEST_STEPS, _FEWEST_TUNING_STEPS = 8, 600, 200
+# Measured on Flickr8k at this width and batch size; other sizes are scaled from it.
+_WIDTH, _BATCH, _RATE, _EPOCHS = 256, 32, 8e-3, 6
+_FEWEST_STEPS, _FEWEST_TUNING_STEPS, _MOST_EPOCHS = 600, 200, 100
 
 
 def size_defaults(captions: int) -> dict[str, Any]:
     """A model that `captions` training captions can fill."""
-    width = 128 if captions < 5000 else 256 if captions < 80_000 else 512 if captions < 300_000 else 1000
-    large = width > 256
-    return {"width": width, "dropout": 0.5 if large else 0.3, "batch_size": 8 if captions < 5000 else 32}
+    if captions < 5000:
+        return {"width": 128, "batch_size": 8}
+    return {"width": _WIDTH if captions < 80_000 else 512 if captions < 300_000 else 1000, "batch_size": _BATCH}
 
 
 def training_defaults(images: int, width: int, batch_size: int, fine_tuning: bool) -> dict[str, Any]:
-    """A rate that suits the width, and enough epochs that a small set still gets some hundreds of steps."""
-    steps = math.ceil(images / batch_size)
-    fewest = _FEWEST_TUNING_STEPS if fine_tuning else _FEWEST_STEPS
-    epochs = min(max(_EPOCHS * (2 if width > 256 else 1), math.ceil(fewest / steps)), 100)
+    """A rate that suits the width and the batch, and enough epochs that a small set gets some hundreds of steps."""
+    wide, steps = width > _WIDTH, math.ceil(images / batch_size)
+    fewest = math.ceil((_FEWEST_TUNING_STEPS if fine_tuning else _FEWEST_STEPS) / steps)
+    rate = _RATE * min(_WIDTH / width, 1) * min(batch_size / _BATCH, 1) ** 0.5 / (4 if fine_tuning else 1)
     return {
         "attention_width": max(min(width // 2, 512), 4),
-        "lr": round(4e-3 * min(256 / width, 1) / (8 if fine_tuning else 1), 6),
-        "epochs": epochs,
+        "lr": round(rate, 6),
+        "epochs": min(max(_EPOCHS * (2 if wide else 1), fewest), _MOST_EPOCHS),
     }

@@ -12,12 +12,14 @@ KEEP = {"best": (1.0, 0.5, 0.0), "fused": (0.5,), "second": (0.0,)}
 @dataclass(frozen=True)
 class TrainOptions(Options):
     epochs: int = option(10, "Cross-entropy epochs. Default: from the amount of data.", 0, 100_000)
-    batch_size: int = option(16, "Images a step, with all their captions, over all processes.", 1, 65536)
-    lr: float = option(2e-3, "Peak learning rate.", 1e-12, 1e6)
+    batch_size: int = option(
+        16, "Images a step, with all their captions, over all processes. Default: from the data.", 1, 65536
+    )
+    lr: float = option(2e-3, "Peak learning rate. Default: from the width and the batch size.", 1e-12, 1e6)
     schedule: str = option("linear", "How the rate falls.", choices=("linear", "step", "constant"))
     beta1: float = option(0.9, "Adam's first beta.", 0, 0.9999)
-    beta2: float = option(0.999, "Adam's second beta.", 0, 0.99999)
-    weight_decay: float = option(0.0, "Decoupled weight decay, on matrices.", 0, 100)
+    beta2: float = option(0.99, "Adam's second beta.", 0, 0.99999)
+    weight_decay: float = option(0.1, "Decoupled weight decay, on matrices.", 0, 100)
     clip: float = option(0.1, "Clamp each gradient element to this; 0 is off.")
     label_smoothing: float = option(0.1, "The probability that is moved to the other words.", 0, 0.9)
     scheduled_sampling: float = option(0.0, "The cap on scheduled sampling's probability; 0 is off.", 0, 1)

@@ -1,0 +1,137 @@
+import contextlib
+import io
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import hypothesis
+import pytest
+import torch
+
+from csan.cli import main
+from csan.pipeline.scenes import draw_scenes
+
+from .toys import QUICK, write_toy
+
+hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+# The test models are so small that a second thread only waits.
+torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """CI has everything but a GPU, so there any other skip means that a check has silently stopped running."""
+    report = yield
+    if report.skipped and os.environ.get("CSAN_TEST_STRICT") and not item.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"skipped under CSAN_TEST_STRICT: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with mock.patch.dict(os.environ, CSAN_CACHE=str(tmp_path_factory.mktemp("cache"))):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not os.environ.get("CSAN_TEST_DATA"):
+        pytest.skip("needs real photos and captions: set CSAN_TEST_DATA (see docs/contributing.md)")
+    return _DATA
+
+
+_DATA = Path(os.environ.get("CSAN_TEST_DATA", "")).absolute()
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class Cli:
+    """Runs the real command line in this process."""
+
+    def attempt(self, *arguments):
+        out, err = io.StringIO(), io.StringIO()
+        with (
+            mock.patch.object(sys, "argv", ["csan", *map(str, arguments)]),
+            contextlib.redirect_stdout(out),
+            contextlib.redirect_stderr(err),
+            pytest.raises(SystemExit) as stop,
+        ):
+            main()
+        return Outcome(stop.value.code, out.getvalue(), err.getvalue())
+
+    def __call__(self, *arguments):
+        outcome = self.attempt(*arguments)
+        assert outcome.status == 0, outcome.err
+        return outcome
+
+    def error(self, *arguments):
+        """The message of a command that must fail in a line or two."""
+        outcome = self.attempt(*arguments)
+        assert outcome.status == 1, outcome
+        message = outcome.err[outcome.err.index("Error: ") :]
+        assert len(message.splitlines()) <= 2, message
+        return message
+
+
+@pytest.fixture(scope="session")
+def csan():
+    return Cli()
+
+
+@pytest.fixture
+def toy():
+    """feats.h5 and captions.csv in the working folder."""
+    write_toy(Path())
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    """A very small seeded DINOv2 in a folder, for tests of everything around the network."""
+    from transformers import Dinov2Config, Dinov2Model
+
+    folder = tmp_path_factory.mktemp("backbone")
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 56}
+    Dinov2Model(Dinov2Config(**sizes, initializer_range=0.1)).save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text(json.dumps({"image_mean": [0.5] * 3, "image_std": [0.25] * 3}))
+    return ("--extractor", "grid", "--weights", folder, "--image-size", 56, "--regions", 4)
+
+
+@pytest.fixture(scope="session")
+def _album(tmp_path_factory, csan, backbone, own_cache):
+    folder = tmp_path_factory.mktemp("album")
+    draw_scenes(folder, 60)
+    with contextlib.chdir(folder):
+        csan("extract", "images", "feats.h5", *backbone)
+        csan("train", *QUICK, "--epochs", 12, "--keep", "fused", "--run", "runs/first")
+    return folder
+
+
+@pytest.fixture
+def album(_album):
+    """images/, captions.csv, feats.h5 and a trained runs/first in the working folder."""
+    shutil.copytree(_album, ".", dirs_exist_ok=True)

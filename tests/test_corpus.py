@@ -1,0 +1,135 @@
+"""Captions joined to features: names, splits, and finding the files."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from csan import CsanError
+from csan.data.entries import Entry
+from csan.data.matching import match_entries
+from csan.pipeline.corpus import load_corpus
+from csan.pipeline.settings import Settings
+
+from .toys import QUICK, write_features, write_toy
+
+
+def splits(**settings):
+    corpus = load_corpus(Settings(settings))
+    return {entry.name: split for split, entries in corpus.splits.items() for entry in entries.values()}
+
+
+def matches(names, ids):
+    return {
+        entry.name: ids[row] for row, entry in match_entries([Entry(name, ["x"]) for name in names], ids)[0].items()
+    }
+
+
+SPELLINGS = ["391895", "000000391895.jpg", "COCO_val2014_000000391895", "val2014/COCO_val2014_000000391895.jpg"]
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+@pytest.mark.parametrize("known", SPELLINGS)
+def test_every_spelling_of_a_coco_image_matches(name, known):
+    assert matches([name], ["1", known]) == {name: known}
+
+
+def test_names_match_across_case_endings_and_folders_but_never_by_guess():
+    ids = ["a.1.jpg", "a.2.jpg", "x/1.jpg", "y/1.jpg", "Photo.JPG", "b.jpg", "b.png", "01.jpg"]
+    wanted = {"a.2": "a.2.jpg", "images/y/1.jpg": "y/1.jpg", "photo.jpg": "Photo.JPG", "B.PNG": "b.png"}
+    assert matches([*wanted, "z/1.jpg", "a"], ids) == wanted
+    for name in ("1.jpg", "b"):
+        with pytest.raises(CsanError, match="could mean any of"):
+            matches([name], ids)
+    with pytest.raises(CsanError, match="all match"):
+        matches(["x/1.jpg", "y/1.jpg"], ["1.jpg"])
+    assert matches(["b.jpg", "b.png"], ["b.jpg"]) == {"b.jpg": "b.jpg"}
+
+
+def test_a_coco_id_finds_imported_features_but_not_a_photo_of_that_name():
+    entry = Entry("bird.jpg", ["x"], number=7)
+    assert match_entries([entry], ["7"]) == ({0: entry}, [])
+    assert match_entries([entry], ["7.jpg"]) == ({}, [entry])
+
+
+def test_adding_photos_moves_no_image_between_splits():
+    write_toy(Path(), 100)
+    before = splits()
+    write_toy(Path(), 400)
+    after = splits()
+    assert before.items() <= after.items()
+    assert all(25 <= list(after.values()).count(split) <= 55 for split in ("val", "test"))
+    assert splits(seed=5) == after != splits(split_seed=5)
+
+
+def test_a_group_stays_in_one_split(toy):
+    Path("captions.csv").write_text(
+        "image,caption,group\n" + "".join(f"{n:03}.jpg,a dog,g{n // 3}\n" for n in range(120))
+    )
+    found = splits()
+    assert all(found[f"{n:03}.jpg"] == found[f"{n - n % 3:03}.jpg"] for n in range(120))
+    assert len(set(found.values())) == 3
+
+
+GIVEN = {"000.jpg": "train", "001.jpg": "train", "002.jpg": "val", "003.jpg": "test"}
+
+
+def write_lists(folder, names):
+    Path(folder).mkdir(exist_ok=True)
+    for split, name in zip(("train", "val", "test"), names, strict=True):
+        Path(folder, name).write_text("".join(f"{each}\r\n" for each in GIVEN if GIVEN[each] == split))
+
+
+def test_given_splits_are_kept_and_images_in_none_are_ignored(toy):
+    write_lists("lists", ["train.txt", "val.txt", "test.txt"])
+    Path("lists/trainval.txt").write_text("002.jpg")
+    assert splits(splits="lists") == GIVEN
+
+    images = [{"filename": n, "split": s.replace("train", "restval"), "sentences": []} for n, s in GIVEN.items()]
+    Path("lists/dataset.json").write_text(json.dumps({"images": images}))
+    assert splits(splits="lists/dataset.json") == GIVEN
+
+    Path("lists/c.csv").write_text(
+        "image,caption,Split\n004.jpg,x,\n" + "".join(f"{n},x,{s.upper()}\n" for n, s in GIVEN.items())
+    )
+    assert splits(captions="lists/c.csv") == GIVEN
+
+    write_lists(".", [f"Flickr_8k.{each}Images.txt" for each in ("train", "dev", "test")])
+    assert splits() == GIVEN
+
+
+def test_missing_features_are_listed_or_in_a_given_split_refused(csan, toy):
+    with Path("captions.csv").open("a") as file:
+        file.write("\nlost.jpg,a dog")
+    said = csan("train", *QUICK).err
+    assert said.index("Left out 1 captioned image with no features: lost.jpg") < said.index("epoch 1")
+    write_lists("lists", ["train.txt", "val.txt", "test.txt"])
+    Path("lists/test.txt").write_text("lost.jpg")
+    assert "lacks 1 image of the given splits: lost.jpg" in csan.error("train", "--splits", "lists")
+
+
+def test_the_one_captions_file_is_found_among_other_files(csan, toy):
+    Path("README.txt").write_text("My photos, and so on")
+    Path("~$captions.xlsx").write_bytes(b"lock")
+    Path("package.json").write_text('{"name": "x"}')
+    csan("train", *QUICK)
+    for name, kind in (("out.csv", "csv"), ("out.jsonl", "jsonl"), ("out.json", "coco"), ("out.txt", "text")):
+        csan("caption", "--features", "feats.h5", "--output", name, "--format", kind)
+    assert len(splits()) == 120
+    Path("more.csv").write_text("image,caption\n000.jpg,x")
+    assert "captions.csv, more.csv. Choose with --captions" in csan.error("train")
+    Path("more.csv").unlink(), Path("captions.csv").unlink()
+    assert "--captions FILE" in csan.error("train")
+
+
+def test_any_data_set_trains_and_scores_with_no_extra_file(csan):
+    chance = np.random.default_rng(0)
+    write_features("feats.h5", {f"bird-{n}": chance.normal(size=(2, 4)) for n in range(60)})
+    notes = [{"image_id": f"bird-{n}", "caption": f"पक्षी number {k}"} for n in range(60) for k in range(1 + n % 7)]
+    Path("birds.json").write_text(json.dumps({"annotations": notes}))
+    csan("train", *QUICK)
+    scores = csan("evaluate", "--json").json
+    (results,) = Path("runs").glob("*/evaluations/*/final.json")
+    assert csan("score", results, "--captions", "birds.json", "--json").json == scores["final"]
+    assert "पक्षी" in json.loads(results.read_bytes())[0]["caption"]

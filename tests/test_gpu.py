@@ -1,0 +1,52 @@
+import pytest
+import torch
+
+from csan.device import Compute
+from csan.models.options import DecodeOptions
+from csan.models.two_pass import decode
+from csan.training import update
+from csan.training.options import TrainOptions
+
+from .toys import PAIRS, QUICK, tiny_batch, tiny_images, tiny_model
+
+pytestmark = pytest.mark.gpu
+
+
+def on(batch, device):
+    return batch._replace(images=batch.images.to(device), captions=batch.captions.to(device))
+
+
+@pytest.mark.parametrize(("base", "second"), PAIRS)
+def test_gradients_and_captions_equal_the_cpus(base, second):
+    found = []
+    for compute in (Compute("cpu", "float32"), Compute("cuda", "float32")):
+        model = tiny_model(base, second).to(compute.device)
+        update.backward(model, on(tiny_batch(), compute.device), TrainOptions(), compute)
+        beams = decode([(model, 0.5)], tiny_images().to(compute.device), DecodeOptions()).found
+        found.append([each.cpu() for each in (*beams, *(weight.grad for weight in model.parameters()))])
+    torch.testing.assert_close(*found, rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize(("base", "second"), PAIRS)
+def test_a_cross_entropy_step_never_waits_for_the_gpu(base, second):
+    compute, options = Compute("cuda"), TrainOptions(draft_noise=0.1)
+    model = tiny_model(base, second, dropout=0.5).float().to(compute.device).train()
+    optimiser, before = update.make_optimiser(model, options), model.base.output.weight.clone()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        update.backward(model, on(tiny_batch(), compute.device), options, compute, sampling=0.2)
+        update.apply_gradients(model, optimiser, 0.01, 0.1)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert not torch.equal(before, model.base.output.weight)
+
+
+def test_a_model_trained_on_the_gpu_scores_on_the_cpu(csan, toy):
+    assert "(cuda:0" in csan("train", *QUICK, "--epochs", 18, "--self-critical-epochs", 1).err
+    assert csan("evaluate", "--device", "cpu", "--json").json["final"]["ROUGE_L"] > 0.95
+
+
+@pytest.mark.parametrize("extractor", ["grid", "detr"])
+def test_doctor_passes(csan, extractor):
+    checks = csan("doctor", "--deep", "--extractor", extractor, "--json").json
+    assert all("cuda" in each["found"] and each["state"] == "ok" for each in checks[-2:])

@@ -1,0 +1,140 @@
+"""One set of tests over every pair of base and second pass."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from csan.data.batches import Images
+from csan.data.vocabulary import BOS, EOS, PAD, UNK
+from csan.device import Compute
+from csan.models.options import BASES, DecodeOptions
+from csan.models.rows import Rows
+from csan.models.teacher import Captions, teacher_force
+from csan.models.two_pass import decode
+from csan.training import losses, update
+from csan.training.options import TrainOptions
+from csan.training.reward import Reward
+
+from .toys import PAIRS, decoders, one_image, tiny_batch, tiny_images, tiny_model
+
+every_pair = pytest.mark.parametrize(("base", "second"), PAIRS)
+CPU = Compute("cpu", "float32")
+
+
+@every_pair
+def test_stepping_equals_teacher_forcing(base, second):
+    caption = [5, 9, 4, 7, EOS]
+    for decoder, memory in decoders(tiny_model(base, second), tiny_images([4])):
+        forced = teacher_force(decoder, memory, Captions.pack([[caption]]))
+        rows, state = Rows.full(1, 1, torch.device("cpu")), decoder.start(1)
+        for word, expected in zip([BOS, *caption], forced, strict=False):
+            output, state, _ = decoder.step(
+                decoder.embed(torch.tensor([word]), rows.image, memory), state, memory, rows
+            )
+            torch.testing.assert_close(output, expected.output)
+
+
+@every_pair
+def test_padding_and_neighbours_change_nothing(base, second):
+    model, images, options = tiny_model(base, second), tiny_images(), DecodeOptions(n_best=2)
+    junk = Images(images.features.masked_fill(~images.mask[..., None], 99), images.mask)
+    together = decode([(model, 0.3)], junk, options).found
+    for index in range(3):
+        alone = decode([(model, 0.3)], one_image(images, index), options).found
+        assert torch.equal(alone.words[0], together.words[index])
+        torch.testing.assert_close(alone.log_probs[0], together.log_probs[index])
+
+
+@pytest.mark.parametrize("base", BASES)
+@pytest.mark.parametrize("drafts", ["greedy", "sampled"])
+def test_the_draft_never_sees_the_reference(base, drafts):
+    model, seen = tiny_model(base, dropout=0.5).train(), []
+    encode = model.second.encode
+    model.second.encode = lambda draft: seen.append(draft) or encode(draft)
+    for seed, lengths in enumerate([((3, 1), (5,), (2, 4, 4)), ((1,), (2, 2), (6,))]):
+        # Greedy drafts must not depend on dropout's seed either. Sampled ones need the same draws.
+        torch.manual_seed(seed if drafts == "greedy" else 0)
+        options = TrainOptions(drafts=drafts, freeze_base=drafts == "sampled")
+        losses.cross_entropy(model, tiny_batch(lengths, seed), options)
+    assert torch.equal(seen[0].words, seen[1].words)
+    assert torch.equal(seen[0].summary, seen[1].summary)
+    assert torch.equal(seen[0].memory.encoded, seen[1].memory.encoded)
+    assert model.base.training
+
+
+def test_each_summary_is_from_where_that_draft_ended():
+    images = tiny_images([3, 5, 2, 4, 4, 1])
+    drafts = ((model, model.draft(model.project(images))) for model in (tiny_model(seed=seed) for seed in range(200)))
+    model, draft = next(each for each in drafts if len(set((each[1].words != PAD).sum(1).tolist())) > 1)
+    for index in range(6):
+        alone = model.draft(model.project(one_image(images, index)))
+        torch.testing.assert_close(alone.summary[0], draft.summary[index])
+
+
+@pytest.mark.parametrize("base", BASES)
+@pytest.mark.parametrize("into_base", [False, True])
+def test_the_second_pass_trains_the_base_only_when_asked(base, into_base):
+    model = tiny_model(base)
+    losses.cross_entropy(model, tiny_batch(), TrainOptions(base_gradients=into_base))["second"].loss.backward()
+    assert (model.base.region_layer.weight.grad is not None) == into_base
+    assert (model.base.embedding.weight.grad is not None) == into_base
+
+
+def test_draft_noise_replaces_words_and_nothing_else():
+    model, seen = tiny_model(), []
+    encode = model.second.encode
+    model.second.encode = lambda draft: seen.append(draft.words) or encode(draft)
+    for noise in (0.0, 1.0):
+        losses.cross_entropy(model, tiny_batch(), TrainOptions(draft_noise=noise))
+    assert torch.equal(seen[1], seen[0].where(seen[0] <= EOS, UNK))
+
+
+def test_scheduled_sampling_changes_inputs_after_the_first():
+    model, batch = tiny_model(), tiny_batch()
+    decoder, memory = next(decoders(model, batch.images))
+    forced, rarely, always = (teacher_force(decoder, memory, batch.captions, chance) for chance in (0, 1e-12, 1))
+    torch.testing.assert_close([step.output for step in rarely], [step.output for step in forced])
+    torch.testing.assert_close(always[0].output, forced[0].output)
+    assert not torch.allclose(always[1].output, forced[1].output)
+
+
+@every_pair
+@pytest.mark.parametrize("baseline", ["mean", "greedy"])
+def test_a_self_critical_step_reaches_every_decoder(base, second, baseline):
+    model, batch = tiny_model(base, second).train(), tiny_batch()
+    update.backward(model, batch, TrainOptions(baseline=baseline), CPU, reward=Reward(batch.references))
+    for decoder in filter(None, (model.base, model.second)):
+        assert decoder.output.weight.grad.any()
+    assert all(weight.grad.isfinite().all() for weight in model.parameters())
+
+
+@pytest.mark.parametrize("baseline", ["mean", "greedy"])
+def test_self_critical_loss_equals_its_formula(baseline):
+    model, batch, calls = tiny_model(second="none"), tiny_batch(), []
+    reward = Reward(batch.references)
+    options = replace(TrainOptions(baseline=baseline), samples=3)
+    term = losses.self_critical(model, batch, options, lambda *given: calls.append(given[0]) or reward(*given))["base"]
+    rewards, expected = reward(calls[-1], batch.references), 0
+    for row, words in enumerate(calls[-1].tolist()):
+        image, words = row // 3, [word for word in words if word != PAD]
+        decoder, memory = next(decoders(model, one_image(batch.images, image)))
+        logits = decoder.logits(
+            torch.cat([step.output for step in teacher_force(decoder, memory, Captions.pack([[words]]))])
+        )
+        logits[:, [PAD, BOS, UNK]] = logits[0, EOS] = -torch.inf
+        own = rewards[image, row % 3]
+        others = (
+            (rewards[image].sum() - own) / 2 if baseline == "mean" else reward(calls[0], batch.references)[image, 0]
+        )
+        expected -= (own - others) * logits.log_softmax(1)[range(len(words)), words].sum()
+    assert expected != 0
+    assert term.loss.item() == pytest.approx(expected.item(), rel=1e-4)
+    assert term.tokens == (calls[-1] != PAD).sum()
+
+
+def test_the_reward_counts_the_end_and_uses_the_training_frequencies():
+    training = [[[4, 5, 6, EOS]], [[7, 8, EOS]], [[9, 5, EOS]]]
+    rewards = Reward(training)(torch.tensor([[4, 5, 6, EOS], [4, 5, 6, PAD], [4, 5, EOS, PAD]]), training[:1])[0]
+    assert rewards[0] == pytest.approx(10)  # with this one-image batch's own frequencies, it would be 0
+    assert rewards[0] > rewards[1] > rewards[2]

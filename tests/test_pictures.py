@@ -1,0 +1,98 @@
+"""`explain` and `report`. The page is tested in a real browser."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from csan.device import Compute
+from csan.extract.options import ExtractOptions
+from csan.pipeline.captioner import PhotoReader
+from csan.pipeline.ensemble import Ensemble
+from csan.pipeline.explain import trace
+from csan.pipeline.settings import Settings
+from csan.report.picture import attention_map
+
+from .test_caption import MODEL, PHOTO, with_words
+from .toys import QUICK
+
+MARKUP = "<img src=x onerror=document.title='hit'></script><b>bold</b>"
+
+
+def test_explain_traces_the_caption_that_caption_gives(csan, album):
+    found = trace(Path(PHOTO), PhotoReader(Ensemble([MODEL], Compute()), ExtractOptions()), Settings({}))
+    (expected,) = csan("caption", PHOTO, "--json").json
+    assert (found.caption, found.draft) == (expected["caption"], expected["draft"])
+    assert [word.text for word in found.words] == found.caption.split()
+    for word in found.words:
+        assert (len(word.regions), len(word.draft)) == (len(found.boxes), len(found.draft_words))
+        assert (word.regions.sum(), word.draft.sum()) == pytest.approx((1, 1), abs=0.02)
+        assert 0 < word.gate < 1
+
+
+@pytest.mark.parametrize("second", ["csan", "csaa", "no-attention", "caag", "none"])
+def test_explain_draws_every_kind_of_model(csan, album, second):
+    csan("train", *QUICK, "--second-pass", second, "--keep", "second")
+    assert csan("explain", PHOTO, "--output", "why.png").out == csan("caption", PHOTO).out
+    assert np.asarray(Image.open("why.png")).std() > 10
+
+
+def test_explain_keeps_words_as_text_and_files_as_they_are(csan, album):
+    csan("explain", PHOTO, "--output", "why.svg", *with_words(lambda word: rf"$\broken{word}$"))
+    assert "already exists" in csan.error("explain", PHOTO, "--output", "why.svg")
+    assert "the photo itself" in csan.error("explain", PHOTO, "--output", PHOTO, "--overwrite")
+
+
+def test_attention_lights_the_right_place():
+    heat = attention_map(np.array([[0, 0, 400, 200], [300, 0, 400, 100]]), np.array([0.5, 0.5]), (400, 200), (4, 2))
+    np.testing.assert_allclose(heat, [[1 / 9, 1 / 9, 1 / 9, 1], [1 / 9] * 4], rtol=1e-5)
+
+
+@pytest.fixture
+def browser():
+    api = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium")
+    with api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium).new_context(
+            viewport={"width": 360, "height": 740}, offline=True
+        )
+
+
+def test_the_report_works_offline_on_a_phone_and_markup_stays_text(csan, album, browser):
+    table = Path("captions.csv")
+    table.write_text(table.read_text() + "".join(f"scene-{n:03}.png,{MARKUP}\n" for n in range(60)))
+    csan("train", *QUICK, "--epochs", 8, "--keep", "second", "--run", "runs/second")
+    csan("report", "--run", "runs/second", "--run", "runs/first", "--split", "train")
+    page, requests = browser.new_page(), []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(Path("report.html").absolute().as_uri())
+
+    def gains(run):
+        return page.eval_on_selector_all(
+            "article", f"cards => cards.map(card => +card.dataset.gains.split(' ')[{run}])"
+        )
+
+    assert gains(0) == sorted(gains(0), reverse=True)
+    assert gains(1) != sorted(gains(1))
+    page.select_option("#order", label="largest loss (run 2)")
+    assert gains(1) == sorted(gains(1))
+    assert page.locator("li").filter(has_text=MARKUP).count() == page.locator("article").count() > 30
+    assert page.title().startswith("csan report")
+    assert page.locator("article img").count() == page.locator("article").count()
+    assert (
+        page.eval_on_selector_all("img:not([loading])", "images => images.map(each => each.naturalWidth > 0)")
+        == [True] * 2
+    )
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert [url for url in requests if not url.startswith("data:")] == [page.url]
+
+
+def test_the_report_replaces_only_itself_and_does_without_photos(csan, album):
+    shutil.move("images", "moved")
+    assert "--images" in csan("report").err
+    assert "Warning" not in csan("report", "--images", "moved").err
+    Path("mine.html").write_text("mine")
+    assert "already exists" in csan.error("report", "--output", "mine.html")

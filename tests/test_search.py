@@ -1,0 +1,111 @@
+import itertools
+import math
+from collections import Counter
+
+import pytest
+import torch
+
+from csan.data.vocabulary import BOS, EOS, PAD, SPECIALS, UNK
+from csan.models.options import BASES, DecodeOptions
+from csan.models.teacher import Captions, teacher_force
+from csan.models.two_pass import decode
+
+from .toys import decoders, one_image, tiny_images, tiny_model
+
+THREE = range(SPECIALS, SPECIALS + 3)
+
+
+def small(base="butd", second="csan", seed=0):
+    model = tiny_model(base, second, words=SPECIALS + 3, seed=seed)
+    model.steps = 4
+    return model
+
+
+@torch.no_grad()
+def distributions(models, image, words):
+    """(len(words), K): the mixture's probabilities at each step, by teacher forcing."""
+    total = 0
+    for model, fusion in models:
+        for (decoder, memory), share in zip(decoders(model, image), (fusion, 1 - fusion), strict=False):
+            steps = teacher_force(decoder, memory, Captions.pack([[words]]))
+            total = total + share * decoder.logits(torch.cat([step.output for step in steps])).softmax(1)
+    return total / len(models)
+
+
+def log_prob(models, image, words):
+    return distributions(models, image, words)[range(len(words)), list(words)].log().sum().item()
+
+
+def found_words(found, image):
+    return [tuple(word for word in row if word != PAD) for row in found.words[image].tolist()]
+
+
+def repeats(words, n):
+    runs = [words[start : start + n] for start in range(len(words) - n + 1)]
+    return len(set(runs)) < len(runs)
+
+
+@pytest.mark.parametrize(
+    ("base", "second", "fusion", "penalty", "no_repeat"),
+    [
+        *((base, "csan", 0.0, 0.0, 0) for base in BASES),
+        ("rdn", "none", 1.0, 0.0, 0),
+        ("rdn", "caag", 0.5, 0.0, 0),
+        ("butd", "csan", 0.3, 1.0, 0),
+        ("butd", "csan", 0.0, 2.0, 1),
+        ("butd", "csan", 1.0, 2.0, 2),
+    ],
+)
+def test_a_wide_beam_equals_exhaustive_search(base, second, fusion, penalty, no_repeat):
+    models, images = [(small(base, second), fusion)], tiny_images([3, 5])
+    options = DecodeOptions(beam_size=128, n_best=4, length_penalty=penalty, no_repeat=no_repeat)
+    found = decode(models, images, options).found
+    every = [(*words, EOS) for length in (1, 2, 3) for words in itertools.product(THREE, repeat=length)]
+    every = [words for words in every if not (no_repeat and repeats(words, no_repeat))]
+    for index in range(2):
+        scores = {words: log_prob(models, one_image(images, index), words) for words in every}
+        best = sorted(scores, key=lambda words: -scores[words] / len(words) ** penalty)[:4]
+        assert found_words(found, index) == best
+        assert found.log_probs[index].tolist() == pytest.approx([scores[words] for words in best])
+
+
+@pytest.mark.parametrize(("beams", "seed"), list(itertools.product((1, 2, 3), range(4))))
+def test_a_narrow_beam_equals_a_plain_one_that_prunes_nothing(beams, seed):
+    models, images = [(small(seed=seed), 0.5), (small("adaptive", seed=seed + 9), 0.0)], tiny_images([3, 5])
+    found = decode(models, images, DecodeOptions(beams)).found
+    for index in range(2):
+        image, alive, finished = one_image(images, index), [()], []
+        for _ in range(4):
+            longer = [(*words, word) for words in alive for word in (*THREE, EOS) if words or word != EOS]
+            kept = sorted(longer, key=lambda words: -log_prob(models, image, words))[:beams]
+            finished += [words for words in kept if words[-1] == EOS]
+            alive = [words for words in kept if words[-1] != EOS]
+        assert found_words(found, index) == [max(finished or alive, key=lambda words: log_prob(models, image, words))]
+
+
+def test_where_no_beam_ends_the_best_unfinished_one_is_given():
+    model = small(second="none")
+    model.base.output.bias.data[EOS] = -1000
+    (words,) = found_words(decode([(model, 1.0)], tiny_images([3]), DecodeOptions()).found, 0)
+    assert len(words) == 4
+    assert set(words) <= set(THREE)
+
+
+@pytest.mark.parametrize("temperature", [0.0, 1.0])
+def test_special_words_and_empty_captions_are_never_written(temperature):
+    model = small(second="none")
+    model.base.output.bias.data[[PAD, BOS, UNK, EOS]] = 30
+    found = decode([(model, 1.0)], tiny_images([3]), DecodeOptions(n_best=3, temperature=temperature)).found
+    assert all(len(words) == 2 and words[0] in THREE and words[1] == EOS for words in found_words(found, 0))
+
+
+@pytest.mark.parametrize("temperature", [1.0, 0.5])
+def test_samples_follow_the_distribution(temperature):
+    models, image = [(small(), 0.0)], tiny_images([3])
+    images = image._replace(features=image.features.expand(16, -1, -1))
+    torch.manual_seed(0)
+    found = decode(models, images, DecodeOptions(n_best=250, temperature=temperature)).found
+    firsts, odds = Counter(found.words[..., 0].flatten().tolist()), distributions(models, image, [EOS])[0, SPECIALS:]
+    odds = odds ** (1 / temperature)
+    assert [firsts[word] / 4000 for word in THREE] == pytest.approx((odds / odds.sum()).tolist(), abs=0.03)
+    assert math.isclose(found.log_probs[0, 0], log_prob(models, image, found_words(found, 0)[0]))

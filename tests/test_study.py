@@ -1,0 +1,81 @@
+import csv
+import re
+from pathlib import Path
+
+import pytest
+
+from csan.pipeline.study_file import read_study
+from csan.report.tables import TextTable, comma_separated, latex, markdown
+
+STUDY = """
+seeds = [0, 1]
+settings = { width = 16, epochs = 2, lr = 0.02, batch_size = 32, keep = "second" }
+
+[[table]]
+name = "bases"
+row = [
+  { label = "{base}", base = ["butd", "rdn"], show = "base" },
+  { label = "butd + CSAN", base = "butd" },
+  { label = "two", base = "butd", show = "base", ensemble = 2 },
+]
+
+[[table]]
+name = "critical"
+seeds = [0]
+split = "val"
+row = [{ label = "tuned", after = "butd", epochs = 0, self_critical_epochs = 1 }]
+"""
+
+
+def test_a_study_shares_runs_resumes_and_reports_what_evaluate_does(csan, toy):
+    Path("s.toml").write_text(STUDY)
+    Path("csan.toml").write_text("dropout = 0.9")
+    assert csan("study", "s.toml", "--cached").out.count("not run") == 5
+    csan("study", "s.toml", "--table", "critical")
+    assert len(list(Path("runs").glob("*/run.json"))) == 2
+    result = csan("study", "s.toml", "--format", "csv", "--output", "tables")
+    rows = {row["model"]: row for row in csv.DictReader(result.out.splitlines())}
+    assert len(list(Path("runs").glob("*/run.json"))) == 5
+    assert [row["seeds"] for row in rows.values()] == ["2", "2", "2", "1", "1"]
+    assert (rows["tuned"]["training"], rows["butd"]["training"]) == ("self-critical", "cross-entropy")
+    assert sorted(path.name for path in Path("tables").iterdir()) == ["s.csv", "s.md", "s.tex"]
+
+    Path("csan.toml").unlink()
+    same = ("--width", 16, "--epochs", 2, "--lr", 0.02, "--batch-size", 32, "--keep", "second")
+    runs = [csan("train", *same, "--seed", seed) for seed in (0, 1)]
+    assert all("nothing to do" in run.err for run in runs)
+    a, b = (100 * csan("evaluate", "--run", run.out.strip(), "--json").json["final"]["CIDEr"] for run in runs)
+    assert rows["butd + CSAN"]["CIDEr"] == f"{(a + b) / 2:.1f} ± {abs(a - b) / 2**0.5:.1f}"
+    both = csan("evaluate", *(each for run in runs for each in ("--run", run.out.strip())), "--json").json
+    assert rows["two"]["CIDEr"] == f"{100 * both['base']['CIDEr']:.1f}"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("width", "widht", "Did you mean 'width'"),
+        ('"rdn"', '"rnd"', "table 1, row 1.*Did you mean 'rdn'"),
+        ('after = "butd"', 'after = "bud"', "earlier row"),
+        ("ensemble = 2", "ensemble = 3", "as many seeds"),
+        ("seeds = [0, 1]", "seeds = 3", "not laid out as a study"),
+    ],
+)
+def test_a_mistake_is_met_before_anything_trains(csan, toy, old, new, message):
+    Path("s.toml").write_text(STUDY.replace(old, new))
+    assert re.search(message, csan.error("study", "s.toml"))
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    "path", sorted((Path(__file__).parent.parent / "studies").glob("*.toml")), ids=lambda path: path.name
+)
+def test_the_committed_studies_load(path):
+    assert all(table.rows for table in read_study(path))
+
+
+def test_labels_stay_text_in_every_format():
+    tables = [TextTable("50% & more", ["model", "gain"], [["=a|b_<c>", "-1.5"]], 1)]
+    assert r"| =a\|b_\<c\> | -1.5 |" in markdown(tables)
+    assert comma_separated(tables).endswith("'=a|b_<c>,-1.5\n")
+    assert r"\caption{50\% \& more}" in latex(tables)
+    assert r"=a\textbar{}b\_\textless{}c\textgreater{} & -1.5 \\" in latex(tables)

@@ -1,0 +1,103 @@
+"""Small data and models that the tests share."""
+
+import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from csan.data.batches import Images
+from csan.data.feature_writer import PartWriter, join
+from csan.data.fingerprint import Fingerprint
+from csan.data.regions import Regions
+from csan.data.vocabulary import EOS, SPECIALS
+from csan.models.options import BASES, SECOND_PASSES, ModelOptions
+from csan.models.teacher import Captions
+from csan.models.two_pass import TwoPass
+from csan.training.examples import Batch
+
+QUICK = ("--width", 32, "--epochs", 2, "--batch-size", 16, "--lr", 0.02, "--dropout", 0.1, "--validate-every", 6)
+PAIRS = [(base, second) for base in BASES for second in SECOND_PASSES]
+COLOURS, ANIMALS = ("red", "green", "blue", "grey"), ("dog", "cat", "bird", "horse")
+WORDS, WIDTH = 12, 6
+
+
+def write_features(path, features, extractor=None):
+    """features: id to (regions, width)."""
+    extractor = extractor or Fingerprint("imported")
+    hashes = {name: hashlib.sha256(array.tobytes()).hexdigest() for name, array in features.items()}
+    with PartWriter(Path(path), extractor) as parts:
+        for name, array in features.items():
+            parts.add(hashes[name], Regions.checked(array))
+    join(Path(path), extractor, hashes)
+
+
+def write_toy(folder, images=120, shuffled=False):
+    """One region shows a colour and another an animal, among one to three of noise. The captions say which."""
+    chance, features, lines = np.random.default_rng(0), [], ["image,caption"]
+    for index in range(images):
+        colour, animal = chance.integers(4, size=2)
+        regions = chance.normal(0, 0.1, (chance.integers(3, 6), 8))
+        regions[0, colour] += 2
+        regions[1, 4 + animal] += 2
+        features.append(chance.permutation(regions))
+        thing = f"{COLOURS[colour]} {ANIMALS[animal]}"
+        lines += [f"{index:03}.jpg,{caption}" for caption in (f"A {thing} sits.", f"the {thing} sits on a mat")]
+    features = features[1:] + features[:1] if shuffled else features
+    write_features(folder / "feats.h5", {f"{index:03}.jpg": each for index, each in enumerate(features)})
+    (folder / "captions.csv").write_text("\n".join(lines))
+
+
+def tiny_model(base="butd", second="csan", words=WORDS, width=8, seed=0, dropout=0.0):
+    """In float64, with weights large enough that every input matters."""
+    torch.manual_seed(seed)
+    options = ModelOptions(
+        base, second, width, attention_width=5, dropout=dropout, context_dropout=dropout, refiner_layers=2
+    )
+    model = TwoPass(options, words, WIDTH, max_length=2).double().eval()
+    for weight in model.parameters():
+        weight.data.normal_(0, 1.6 / width**0.5)
+    return model
+
+
+def tiny_images(counts=(3, 5, 2), seed=0):
+    chance = np.random.default_rng(seed)
+    return Images.pad([chance.normal(size=(count, WIDTH)) for count in counts])
+
+
+def tiny_batch(lengths=((3, 1), (5,), (2, 4, 4)), seed=0):
+    chance = np.random.default_rng(seed)
+    references = [[[*chance.integers(SPECIALS, WORDS, n).tolist(), EOS] for n in each] for each in lengths]
+    captions = Captions.pack(references)
+    return Batch(tiny_images(), captions, references, len(captions.targets))
+
+
+def one_image(images, index):
+    count = images.features.shape[1] if images.mask is None else int(images.mask[index].sum())
+    return Images(images.features[index : index + 1, :count], None)
+
+
+def decoders(model, images):
+    """Each decoder with its memory."""
+    projected = model.project(images)
+    yield model.base, model.base.encode(projected)
+    if model.second:
+        yield model.second, model.second.encode(model.draft(projected))
+
+
+def start(*arguments, prelude="", **more):
+    """csan in a process of its own, after some Python."""
+    command = [sys.executable, "-c", f"{prelude}\nfrom csan.cli import main\nmain()", *map(str, arguments)]
+    environment = os.environ | {"OMP_NUM_THREADS": "1"} | more.pop("env", {})
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment, **more)
+
+
+def finish(process):
+    try:
+        out, err = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    return process.returncode, out, err

@@ -1,0 +1,50 @@
+"""Run by test_processes.py under torchrun, and called by it alone."""
+
+from pathlib import Path
+from unittest import mock
+
+import torch
+
+from csan import ranks
+from csan.data.feature_file import FeatureFile
+from csan.data.vocabulary import EOS
+from csan.device import Compute
+from csan.models import search
+from csan.models.options import ModelOptions
+from csan.models.two_pass import TwoPass
+from csan.training import update
+from csan.training.examples import Examples
+from csan.training.options import TrainOptions
+from csan.training.reward import Reward
+
+
+def gradients():
+    """Of a batch that does not divide evenly, one that leaves a process empty, and a self-critical one."""
+    references = [[[4 + (n + k) % 5] * (1 + n * k % 4) + [EOS] for k in range(1 + n % 3)] for n in range(5)]
+    compute, found = Compute("cpu", "float32"), {}
+    with FeatureFile(Path("feats.h5")) as features:
+        examples = Examples(features, range(5), references, max_length=3)
+        for name, indices, reward in (
+            ("odd", range(5), None),
+            ("one", [3], None),
+            ("critical", range(5), Reward(references)),
+        ):
+            torch.manual_seed(0)
+            model = TwoPass(ModelOptions(width=8, dropout=0, context_dropout=0), 9, 8, 3).double()
+            model.second.output.weight.data *= 30
+            # Processes draw different samples, so here a "sample" is the second-best word.
+            with mock.patch.object(search, "draw", lambda odds: odds.topk(2).indices[:, 1]):
+                update.backward(
+                    model,
+                    examples.load(indices, compute.device),
+                    TrainOptions(baseline="greedy"),
+                    compute,
+                    reward=reward,
+                )
+            found[name] = torch.cat([weight.grad.flatten() for weight in model.parameters()])
+    return found
+
+
+if __name__ == "__main__":
+    torch.save(gradients(), f"{ranks.rank()}.pt")
+    ranks.leave()
