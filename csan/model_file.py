@@ -17,7 +17,7 @@ from csan.data.fingerprint import Fingerprint
 from csan.data.options import DataOptions
 from csan.data.vocabulary import Vocabulary
 from csan.errors import CsanError, check_version, reason
-from csan.files import write_bytes
+from csan.files import atomic
 from csan.models.options import DecodeOptions, ModelOptions
 
 if TYPE_CHECKING:
@@ -54,7 +54,14 @@ def write_arrays(path: Path, kind: str, version: int, header: dict[str, Any], ar
     """A safetensors file with a JSON header and a digest of both. One metadata key keeps the bytes repeatable."""
     header = json.loads(json.dumps({"format": kind, "version": version, **header}))
     metadata = {"csan": json.dumps({**header, "digest": _digest(header, arrays)})}
-    write_bytes(path, safetensors.numpy.save(dict(arrays), metadata))
+    with atomic(path) as temporary:
+        temporary.touch()
+        mode = temporary.stat().st_mode
+        try:
+            safetensors.numpy.save_file(dict(arrays), temporary, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(reason(error)) from error
+        temporary.chmod(mode)  # safetensors makes its files private, whatever the umask
 
 
 def read_header(path: Path, kind: str, version: int) -> dict[str, Any]:

@@ -114,7 +114,7 @@ def test_the_one_captions_file_is_found_among_other_files(csan, toy):
     Path("~$captions.xlsx").write_bytes(b"lock")
     Path("package.json").write_text('{"name": "x"}')
     csan("train", *QUICK)
-    for name, kind in (("out.csv", "csv"), ("out.jsonl", "jsonl"), ("out.json", "coco"), ("out.txt", "text")):
+    for name, kind in (("out.csv", "csv"), ("out.jsonl", "jsonl"), ("out.json", "coco")):
         csan("caption", "--features", "feats.h5", "--output", name, "--format", kind)
     assert len(splits()) == 120
     Path("more.csv").write_text("image,caption\n000.jpg,x")
@@ -128,7 +128,7 @@ def test_any_data_set_trains_and_scores_with_no_extra_file(csan):
     write_features("feats.h5", {f"bird-{n}": chance.normal(size=(2, 4)) for n in range(60)})
     notes = [{"image_id": f"bird-{n}", "caption": f"पक्षी number {k}"} for n in range(60) for k in range(1 + n % 7)]
     Path("birds.json").write_text(json.dumps({"annotations": notes}))
-    csan("train", *QUICK)
+    csan("train", *QUICK, "--epochs", 8)
     scores = csan("evaluate", "--json").json
     (results,) = Path("runs").glob("*/evaluations/*/final.json")
     assert csan("score", results, "--captions", "birds.json", "--json").json == scores["final"]

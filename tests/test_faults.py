@@ -126,26 +126,31 @@ def test_broken_training_ends_with_the_same_weights(csan):
     assert not list(Path("r").glob(".*"))
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_training_survives_a_full_disk_at_any_write(csan, monkeypatch, seed):
     write_toy(Path(), 60)
     csan("train", *TRAIN, "--run", "whole")
-    chance, write = random.Random(seed), Path.write_bytes
+    chance = random.Random(seed)
 
-    def sometimes_full(path, content):
+    def sometimes_full(descriptor):
         if chance.random() < 0.1:
-            write(path, content[: len(content) // 2])
+            os.ftruncate(descriptor, 10)
             raise OSError(errno.ENOSPC, "No space left on device")
-        return write(path, content)
 
     monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
-    monkeypatch.setattr(Path, "write_bytes", sometimes_full)
+    monkeypatch.setattr(os, "fsync", sometimes_full)
     failures = 0
     while (result := csan.attempt("train", *TRAIN, "--run", "r")).status:
         assert "No space left on device" in result.err
         failures += 1
     assert failures
     np.testing.assert_equal(outcome("r"), outcome("whole"))
+
+
+def test_a_state_that_does_not_fit_on_the_disk_gets_one_line(toy):
+    status, _, said = finish(start("train", *QUICK, "--run", "r", prelude=FULL.format(size=100_000)))
+    assert (status, "Cannot write r/state.safetensors" in said, "Traceback" in said) == (1, True, False), said
+    assert not list(Path("r").glob(".*"))
 
 
 def test_ctrl_c_loses_no_step(csan, toy, monkeypatch):

@@ -1,6 +1,7 @@
 """The command line: parse, call one stage, print. Stages are imported when they run, so --help is quick."""
 
 # ruff: noqa: I001
+import gc
 import io
 import os
 import sys
@@ -18,6 +19,8 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     console.speak()
+    # Reading COCO's captions makes millions of lists, and at its usual pace the collector walks them again and again.
+    gc.set_threshold(200_000)
     try:
         app(prog_name="csan")
     except SystemExit as stop:

@@ -24,7 +24,7 @@ def caption(
     photos: Annotated[list[Path] | None, typer.Argument(metavar="PHOTO_OR_FOLDER...", help="What to caption.")] = None,
     features: Annotated[Path | None, typer.Option(help="Caption this feature file's images instead.")] = None,
     model: Models = None,
-    output: Annotated[Path | None, typer.Option(help="Write a .json, .jsonl, .csv or .txt file.")] = None,
+    output: Annotated[Path | None, typer.Option(help="Write a .json, .jsonl or .csv file.")] = None,
     format: Annotated[str | None, typer.Option(help="text, json, jsonl, csv, coco, or sidecar (photo.txt).")] = None,
     json: Json = False,
     overwrite: Overwrite = False,

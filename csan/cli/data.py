@@ -36,11 +36,12 @@ def import_features(
     extractor: Annotated[str | None, typer.Option(help="The extractor that made them, to caption new photos.")] = None,
     weights: Annotated[str | None, typer.Option(help="That extractor's weights.")] = None,
     regions: Annotated[str | None, typer.Option(help="That extractor's regions: 36 or 10-100.")] = None,
+    image_size: Annotated[int | None, typer.Option(help="That extractor's image size.")] = None,
 ) -> None:
     """Convert features that another tool made."""
     from csan.pipeline.import_features import import_features
 
-    result = import_features(sources, output, ExtractOptions(extractor, weights, regions))
+    result = import_features(sources, output, ExtractOptions(extractor, weights, regions, image_size))
     show.fail_if_left_out(list(result.failed), "image")
 
 

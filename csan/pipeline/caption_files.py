@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from csan.pipeline.caption import Captioned
 
 FORMATS = ("text", "json", "jsonl", "csv", "coco", "sidecar")
-_BY_ENDING = {".json": "json", ".jsonl": "jsonl", ".csv": "csv", ".txt": "text"}
+_BY_ENDING = {".json": "json", ".jsonl": "jsonl", ".csv": "csv"}
 _COLUMNS = ("image", "caption", "draft", "log_prob")
 
 

@@ -35,9 +35,9 @@ def save_state(
 def load_state(path: Path, networks: dict[str, nn.Module], optimiser: torch.optim.Optimizer) -> Progress:
     header, arrays = read_arrays(path, FORMAT, VERSION)
     groups: dict[str, dict[str, torch.Tensor]] = {}
-    for key, array in arrays.items():
+    for key in list(arrays):  # one at a time, so that the state is never held twice
         group, _, name = key.rpartition("/")
-        groups.setdefault(group, {})[name] = torch.tensor(array)
+        groups.setdefault(group, {})[name] = torch.tensor(arrays.pop(key))
     for role, network in networks.items():
         network.load_state_dict(groups.pop(role))
     moments = {int(group.removeprefix("optimiser/")): each for group, each in groups.items()}

@@ -1,0 +1,113 @@
+"""csan's side of each benchmark: the functions that its commands call."""
+
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks import workload as w
+from benchmarks.timing import Work
+from csan.data import tokens
+from csan.data.batches import Images
+from csan.data.vocabulary import EOS, SPECIALS
+from csan.device import Compute
+from csan.extract.choice import choose
+from csan.extract.extractor import Extractor
+from csan.extract.options import ExtractOptions
+from csan.metrics.scores import score
+from csan.models import layers
+from csan.models.options import DecodeOptions, ModelOptions
+from csan.models.teacher import Captions
+from csan.models.two_pass import TwoPass
+from csan.training import update
+from csan.training.examples import Batch
+from csan.training.options import TrainOptions
+from csan.training.reward import Reward
+from csan.training.validation import write
+
+OPTIONS = TrainOptions(label_smoothing=0.0, weight_decay=0.0)
+
+
+def _model(compute: Compute, second: str = "none") -> TwoPass:
+    options = ModelOptions("butd", second, w.WIDTH, w.ATTENTION, dropout=0.5, context_dropout=0.5)
+    return TwoPass(options, w.WORDS + SPECIALS, w.FEATURE_WIDTH, w.MAX_LENGTH).to(compute.device)
+
+
+def _ended(captions: list[list[list[int]]]) -> list[Any]:
+    return [[[*each, EOS] for each in own] for own in captions]
+
+
+class _Pacer:
+    """Ends the base's free-running captions at given lengths, by image or by sample."""
+
+    def __init__(self, model: TwoPass, by_slot: bool) -> None:
+        self.lengths, self.written, self.own = torch.empty(0), 0, None
+        base, step, logits = model.base, model.base.step, model.base.logits
+
+        def paced_step(inputs: Any, state: Any, memory: Any, rows: Any) -> Any:
+            if len(self.lengths) == rows.grid[0] * (rows.grid[1] if by_slot else 1) and (by_slot or not base.training):
+                self.own = self.lengths[rows.select(slice(None)).slot if by_slot else rows.image]
+            return step(inputs, state, memory, rows)
+
+        def paced_logits(output: torch.Tensor) -> torch.Tensor:
+            if self.own is None:
+                return logits(output)
+            own, self.own, self.written = self.own, None, self.written + 1
+            return w.end_on_time(logits(output), EOS, self.written - 1, own)
+
+        vars(base).update(step=paced_step, logits=paced_logits)
+
+    def start(self, lengths: torch.Tensor) -> None:
+        self.lengths, self.written = lengths, 0
+
+
+def train(load: w.Workload, compute: Compute, second: str = "none", critical: bool = False) -> Work:
+    model = _model(compute, second)
+    optimiser, reward = update.make_optimiser(model, OPTIONS), Reward(_ended(load.captions)) if critical else None
+    pacer = _Pacer(model, by_slot=critical)
+
+    def step(number: int) -> None:
+        lengths = load.sample_lengths(number).to(compute.device)
+        pacer.start(lengths if critical else lengths[:: w.CAPTIONS])
+        references = _ended(load.batch(number))
+        images, captions = Images(load.features[: w.IMAGES], None), Captions.pack(references)
+        batch = Batch(images.to(compute.device), captions.to(compute.device), references, len(captions.targets))
+        update.backward(model, batch, OPTIONS, compute, reward=reward)
+        update.apply_gradients(model, optimiser, 1e-5, OPTIONS.clip)
+        assert not critical or pacer.written == int(lengths.max()) + 1 or compute.device.type != "cpu"
+
+    return step
+
+
+def step_flops(step: Work) -> float:
+    """The matrix products in one step. The counter cannot see into packed ones."""
+    with mock.patch.object(layers, "_CAN_PACK", False), FlopCounterMode(display=False) as counter:
+        step(1)
+    return counter.get_total_flops()
+
+
+def beam(load: w.Workload, compute: Compute) -> Work:
+    model = _model(compute).eval()
+    pacer, lengths = _Pacer(model, by_slot=False), load.beam_lengths()
+
+    def search(_: int) -> None:
+        pacer.start(lengths.to(compute.device))
+        written = write([(model, 1.0)], Images(load.features, None), DecodeOptions(beam_size=3), compute, drafts=False)
+        assert [each.captions[0].index(EOS) for each in written] == lengths.tolist()
+
+    return search
+
+
+def extract(weights: Path, photos: list[list[Path]], compute: Compute) -> Work:
+    extractor = Extractor(choose(ExtractOptions("detectron2", str(weights))), compute)
+    return lambda number: list(extractor(photos[number]))
+
+
+def scoring(candidates: list[str], references: list[list[str]]) -> Work:
+    def work(_: int) -> object:
+        tokens._split.cache_clear()
+        return score(candidates, references).corpus
+
+    return work

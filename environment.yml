@@ -1,0 +1,9 @@
+# What pip cannot install. `make` then adds csan, and its other dependencies, from pyproject.toml.
+name: csan
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11,<3.13
+  - detectron2  # brings the PyTorch that it was built with; the solver takes a CUDA build where it finds a driver
+  - pip
