@@ -10,7 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks import workload as w
 from benchmarks.timing import Work
 from csan.data import tokens
-from csan.data.batches import Images
+from csan.data.images import Images
 from csan.data.vocabulary import EOS, SPECIALS
 from csan.device import Compute
 from csan.extract.choice import choose

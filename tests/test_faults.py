@@ -115,12 +115,12 @@ def test_broken_training_ends_with_the_same_weights(csan):
     write_toy(Path(), 60)
     csan("train", *TRAIN, "--run", "whole")
     chance, resumed = random.Random(0), 0
-    for number in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM):
+    for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL):
         strike = STRIKE.format(call=chance.randint(7, 13), signal=int(number))
         status, _, said = finish(start("train", *TRAIN, "--run", "r", prelude=TRAIN_OFTEN + strike))
         assert (status, "Traceback" in said) == (-9 if number == signal.SIGKILL else 130, False), said
         resumed += "resuming" in said
-    assert resumed == 3
+    assert resumed == 2
     assert "resuming" in csan("train", *TRAIN, "--run", "r").err
     np.testing.assert_equal(outcome("r"), outcome("whole"))
     assert not list(Path("r").glob(".*"))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from csan.data.batches import Images
+from csan.data.images import Images
 from csan.data.vocabulary import BOS, EOS, PAD, UNK
 from csan.device import Compute
 from csan.models.options import BASES, DecodeOptions

@@ -57,7 +57,8 @@ def test_each_photo_is_extracted_and_scored_once(csan, backbone):
     Path("site/sitecustomize.py").write_text(
         "import sys\n"
         "def note(event, given):\n"
-        "    if event == 'open' and str(given[0]).endswith('.png') and 'Image' in sys._getframe(1).f_code.co_filename:\n"
+        "    photo = event == 'open' and str(given[0]).endswith('.png')\n"
+        "    if photo and 'Image' in sys._getframe(1).f_code.co_filename:\n"
         "        print(given[0], file=open('decoded.log', 'a'), flush=True)\n"
         "sys.addaudithook(note)\n"
     )

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from csan.data.batches import Images
 from csan.data.feature_writer import PartWriter, join
 from csan.data.fingerprint import Fingerprint
+from csan.data.images import Images
 from csan.data.regions import Regions
 from csan.data.vocabulary import EOS, SPECIALS
 from csan.models.options import BASES, SECOND_PASSES, ModelOptions

@@ -3,8 +3,9 @@
 # ruff: noqa: I001
 import gc
 import io
-import os
+import signal
 import sys
+import time
 
 from csan import console, ranks
 from csan.cli import data, training, captions, scores, tools  # noqa: F401  (each adds its commands, in this order)
@@ -12,6 +13,8 @@ from csan.cli.app import app
 from csan.errors import CsanError, reason
 
 _INTERRUPTED = 130
+_NO_MEMORY = ("out of memory", "can't allocate memory")
+_LOST_PEER = ("gloo", "Connection")
 
 
 def main() -> None:
@@ -19,6 +22,7 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     console.speak()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Docker and Slurm stop a job as Ctrl-C does
     # Reading COCO's captions makes millions of lists, and at its usual pace the collector walks them again and again.
     gc.set_threshold(200_000)
     try:
@@ -32,18 +36,20 @@ def main() -> None:
     except OSError as error:
         _fail(f"{error.filename or 'A file operation failed'}: {reason(error)}.")
     except (MemoryError, RuntimeError) as error:
-        if not isinstance(error, MemoryError) and not any(sign in str(error) for sign in _NO_MEMORY):
-            raise
-        _fail("Out of memory. Lower --batch-size, --width or --beam-size, and run it again.")
+        if isinstance(error, MemoryError) or any(sign in str(error) for sign in _NO_MEMORY):
+            _fail("Out of memory. Lower --batch-size, --width or --beam-size, and run it again.")
+        if ranks.size() > 1 and any(sign in str(error) for sign in _LOST_PEER):
+            _fail("Another process of this job has stopped. Run the same command again to go on.")
+        raise
     finally:
         ranks.leave()
 
 
-_NO_MEMORY = ("out of memory", "can't allocate memory")
-
-
 def _fail(message: str) -> None:
-    # Under torchrun every process that fails says why: the launcher may stop the first before it speaks.
-    prefix = "Error" if ranks.is_first() else f"Error (process {os.environ['RANK']})"
-    print(f"{prefix}:", "\n".join(map(console.plain, message.split("\n", 1))), file=sys.stderr)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if not ranks.is_first():
+        # If the first process has met the same fault, it speaks for all and the launcher ends this one.
+        time.sleep(5)
+        message = f"In process {ranks.rank()}: {message}"
+    print("Error:", "\n".join(map(console.plain, message.split("\n", 1))), file=sys.stderr)
     sys.exit(1)

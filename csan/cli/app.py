@@ -42,7 +42,9 @@ _PATHS: dict[str, Any] = {
     "features": Annotated[Path | None, typer.Option("--features", help="The feature file. Default: feats.h5.")],
     "captions": Annotated[
         list[Path] | None,
-        typer.Option("--captions", help="A captions file; repeat for several. Default: the one in this folder."),
+        typer.Option(
+            "--captions", metavar="FILE", help="A captions file; repeat for several. Default: the one in this folder."
+        ),
     ],
     "splits": Annotated[Path | None, typer.Option("--splits", help="A folder of split lists, or a file with splits.")],
     "run": Annotated[Path | None, typer.Option("--run", help="The run folder. Default: under runs/.")],

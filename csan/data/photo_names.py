@@ -54,7 +54,8 @@ def _absolute(path: Path) -> Path:
 
 def find_photos(sources: Sequence[Path]) -> dict[str, Path]:
     """Photos by id."""
-    root, photos = shared_folder(sources), {}
+    root = shared_folder(sources)
+    photos: dict[str, Path] = {}
     for source in sources:
         if not source.exists():
             raise CsanError(f"There is no photo or folder {source}. Check the path.")

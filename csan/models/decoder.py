@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from csan.data.batches import Images
+from csan.data.images import Images
 from csan.models.attention import Keys
 from csan.models.layers import Dropout, StepLinear, compute_dtype
 from csan.models.options import ModelOptions

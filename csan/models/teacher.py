@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from csan.data.batches import send
+from csan.data.images import send
 from csan.data.vocabulary import BOS
 from csan.models.decoder import Decoder, Memory, Step, select
 from csan.models.rows import Rows

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from csan.data.batches import Images
+from csan.data.images import Images
 from csan.models.decoder import Base, Draft, Projected, SecondPass
 from csan.models.layers import one_pass
 from csan.models.options import BASES, SECOND_PASSES, DecodeOptions, ModelOptions

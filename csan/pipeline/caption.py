@@ -24,7 +24,7 @@ class Captioned(NamedTuple):
 
 
 def load_models(names: Sequence[str], settings: Settings) -> Ensemble:
-    paths = [find_model(name) for name in names or [settings.values.get("run")]]
+    paths = [find_model(name) for name in names] or [find_model(settings.path("run"))]
     seed_sampling(settings.values.get("seed", 0))
     return Ensemble(paths, settings.compute)
 

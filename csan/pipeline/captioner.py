@@ -1,7 +1,7 @@
 """The Python interface: load a model, caption photos."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import tee
 from pathlib import Path
@@ -10,8 +10,9 @@ from typing import overload
 import numpy as np
 from PIL import Image
 
-from csan.data.batches import Images, chunks
+from csan.data.batches import chunks
 from csan.data.fingerprint import IMPORTED, Fingerprint
+from csan.data.images import Images
 from csan.data.regions import Regions
 from csan.device import Compute
 from csan.errors import CsanError
@@ -136,7 +137,8 @@ class Captioner:
         """
         single = isinstance(photos, str | Path | Image.Image) or (isinstance(photos, np.ndarray) and photos.ndim < 4)
         given, named = tee([photos] if single else photos)  # type: ignore[arg-type]
-        options, captions = replace(DecodeOptions(beam_size), length_penalty=length_penalty, no_repeat=no_repeat), []
+        options = DecodeOptions(beam_size, length_penalty, no_repeat)
+        captions: list[Caption] = []
         for photo, result in zip(named, self._reader.captions(given, options), strict=True):  # type: ignore[arg-type]
             if isinstance(result, CsanError):
                 name = photo if isinstance(photo, str | Path) else f"photo {len(captions)}"

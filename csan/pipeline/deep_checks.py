@@ -6,7 +6,7 @@ import random
 import numpy as np
 import torch
 
-from csan.data.batches import Images
+from csan.data.images import Images
 from csan.data.regions import Regions
 from csan.data.vocabulary import EOS, SPECIALS
 from csan.device import Compute
@@ -56,10 +56,12 @@ def training(compute: Compute) -> str:
         model = copy.deepcopy(start).to(each.device)
         batch = Batch(images.to(each.device), captions.to(each.device), list(references), len(captions.targets))
         update.backward(model, batch, options, each)
-        gradients.append(
-            torch.cat([weight.grad.flatten().cpu() for weight in model.parameters() if weight.grad is not None])
-        )
+        gradients.append([each.grad.flatten().cpu() for each in model.parameters() if each.grad is not None])
         update.apply_gradients(model, update.make_optimiser(model, options), options.lr, options.clip)
         if not all(weight.isfinite().all() for weight in model.parameters()):
             raise CsanError(f"One step on {each} left NaN in the weights. Try --precision float32.")
-    return _verdict("BUTD + CSAN gradients", float(torch.cosine_similarity(gradients[0], gradients[1], 0)), compute)
+    # Tensor by tensor, so that the large gradients do not hide a fault in the small ones.
+    cosines = [
+        float(torch.cosine_similarity(a.double(), b.double(), 0, 1e-30)) for a, b in zip(*gradients, strict=True)
+    ]
+    return _verdict("BUTD + CSAN gradients", float(np.mean(cosines)), compute)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import torch
 
-from csan.data.batches import Images
 from csan.data.feature_file import FeatureFile
+from csan.data.images import Images
 from csan.data.tokens import detokenize
 from csan.device import Compute
 from csan.errors import CsanError

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from csan.data.batches import Images
+from csan.data.images import Images
 from csan.data.vocabulary import EOS, PAD, SPECIALS
 from csan.errors import CsanError
 from csan.extract.options import ExtractOptions

@@ -25,8 +25,9 @@ def read_results(path: Path, references: Sequence[Entry]) -> dict[int, str]:
     strangers = []
     for position, record in enumerate(records if isinstance(records, list) and records else [None], 1):
         where = f"{path}, record {position}"
-        image = record.get("image_id", record.get("image")) if isinstance(record, dict) else None
-        if image is None or not isinstance(caption := record.get("caption"), str):
+        fields = record if isinstance(record, dict) else {}
+        image, caption = fields.get("image_id", fields.get("image")), fields.get("caption")
+        if image is None or not isinstance(caption, str):
             raise CsanError(f'{where} is not a result. A results file is [{{"image_id": ..., "caption": "..."}}, ...].')
         if len(caption) > MAX_CAPTION_CHARACTERS:
             raise CsanError(f"{where} passes the limit of {MAX_CAPTION_CHARACTERS:,} characters a caption.")

@@ -45,7 +45,7 @@ def submit(
     models, options = load_models(names, settings), settings.get(DecodeOptions)
     with atomic(output) as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as archive:
         for subset, (info, numbers) in wanted.items():
-            captions = {}
+            captions: dict[int, str] = {}
             for file in files:
                 own = [number for number in numbers if places[number][0] is file]
                 written = models.write_rows(file, [places[number][1] for number in own], options)

@@ -74,9 +74,13 @@ def _chart(title: str, series: dict[str, str], runs: Sequence[RunView]) -> str |
     return _data_url("svg+xml", content.getvalue())
 
 
+def _points(value: float, sign: str = "") -> str:
+    return f"{100 * value:{sign}.1f}"
+
+
 def render(runs: Sequence[RunView], cards: Sequence[Card], split: str, images: int) -> str:
     environment = jinja2.Environment(loader=jinja2.PackageLoader("csan.report", ""), autoescape=True, trim_blocks=True)
-    environment.filters |= {"metric": metric_name, "points": lambda value, sign="": f"{100 * value:{sign}.1f}"}
+    environment.filters |= {"metric": metric_name, "points": _points}
     charts = {title: chart for title, series in _CHARTS.items() if (chart := _chart(title, series, runs))}
     keys = dict.fromkeys(key for run in runs for key in run.settings)
     differing = [key for key in keys if len({run.settings.get(key) for run in runs}) > 1]

@@ -91,7 +91,7 @@ def _lit(small: Image.Image, word: Word, explanation: Explanation) -> np.ndarray
     heat = attention_map(explanation.boxes, word.regions, explanation.photo.size, small.size)
     soft = Image.fromarray((255 * heat).astype(np.uint8)).filter(ImageFilter.GaussianBlur(small.width / 30))
     light = np.asarray(soft, np.float32)
-    return (np.asarray(small) * (0.18 + 0.82 * light / max(light.max(), 1))[..., None]).astype(np.uint8)
+    return (np.asarray(small) * (0.18 + 0.82 * light / max(float(light.max()), 1))[..., None]).astype(np.uint8)
 
 
 def _draft_bars(axes: Axes, word: Word, draft: list[str]) -> None:

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from csan import ranks
-from csan.data.batches import Images, read_ahead
+from csan.data.batches import read_ahead, read_images
 from csan.data.feature_file import FeatureFile
+from csan.data.images import Images
 from csan.models.teacher import Captions
 
 References = Sequence[Sequence[int]]  # one image's whole captions as word ids, each with its EOS
@@ -48,7 +49,7 @@ class Examples:
         tokens = sum(len(self._cut(caption)) for index in indices for caption in self.references[index])
         references = [self.references[index] for index in mine]
         captions = Captions.pack([[self._cut(caption) for caption in each] for each in references])
-        images = Images.read(self.features, (self.rows[index] for index in mine))
+        images = read_images(self.features, (self.rows[index] for index in mine))
         return Batch(images.to(device), captions.to(device), references, tokens)
 
     def _cut(self, caption: Sequence[int]) -> Sequence[int]:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from csan import console, ranks
-from csan.data.batches import Images, chunks, read_ahead
+from csan.data.batches import chunks, read_ahead, read_images
 from csan.data.feature_file import FeatureFile
+from csan.data.images import Images
 from csan.data.vocabulary import Vocabulary
 from csan.device import Compute
 from csan.metrics.cider import cider
@@ -53,7 +54,7 @@ def write_rows(
     batches = list(chunks(rows, decode_batch_size(options, compute)))
     mine, results = ranks.share(batches), []
     with console.progress("Captioning", len(mine)) as advance:
-        for images in read_ahead(lambda batch: Images.read(features, batch), mine):
+        for images in read_ahead(lambda batch: read_images(features, batch), mine):
             results.append(write(models, images, options, compute, drafts))
             advance(1)
     shares = ranks.gather(results)
