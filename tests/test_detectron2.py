@@ -143,6 +143,17 @@ def test_proposals_scores_and_features_equal_stock_detectron2(stock, photo):
 
 
 @needs_detectron2
+@torch.no_grad()
+def test_under_half_precision_boxes_and_scores_stay_in_float32(stock, photo):
+    from csan.extract.faster_rcnn import FasterRcnn
+
+    Path("model.pkl").write_bytes(zoo_pickle(stock))
+    network = FasterRcnn(Path("model.pkl"), 32, (10, 100), Compute("cpu", "bfloat16"))
+    (found,) = network(pixels_for(network, photo))
+    assert all(not torch.equal(each, each.bfloat16().float()) for each in (found.boxes, found.scores))
+
+
+@needs_detectron2
 @pytest.mark.parametrize("every", [1, 2])
 def test_pooling_equals_roi_align_at_the_edges_too(every):
     from detectron2.layers import ROIAlign

@@ -137,11 +137,12 @@ def test_without_detectron2_the_default_is_detr_and_says_so(csan, monkeypatch):
 def test_real_weights_give_the_same_alone_in_a_batch_and_in_bfloat16(name):
     draw_scenes(Path(), 2)
     first, second = sorted(Path("images").iterdir())
-    fingerprint = choice.choose(ExtractOptions(name, image_size=112))
+    # All of DETR's boxes, so that each has its counterpart: rounding may change which 36 score best.
+    fingerprint = choice.choose(ExtractOptions(name, regions="100" if name == "detr" else None, image_size=112))
     extractor = Extractor(fingerprint, FLOAT32)
     (alone,), (_, _, among) = extractor([first]), extractor([Image.new("RGB", (400, 40)), second, first])
-    np.testing.assert_allclose(among.features, alone.features, atol=0.02, rtol=0.01)
-    np.testing.assert_allclose(among.boxes, alone.boxes, atol=0.1)
+    np.testing.assert_allclose(np.sort(among.features, 0), np.sort(alone.features, 0), atol=0.02, rtol=0.01)
+    np.testing.assert_allclose(np.sort(among.boxes, 0), np.sort(alone.boxes, 0), atol=0.1)
 
     (half,) = Extractor(fingerprint, Compute("cpu", "bfloat16"))([first])
     nearest = box_iou(torch.tensor(half.boxes), torch.tensor(alone.boxes)).argmax(1)
@@ -153,7 +154,7 @@ def test_real_weights_give_the_same_alone_in_a_batch_and_in_bfloat16(name):
 
 def test_detr_finds_the_annotated_objects(data):
     notes = json.loads((data / "coco-sample" / "instances_train2017.json").read_bytes())
-    extractor, found = Extractor(choice.choose(ExtractOptions("detr", image_size=320)), FLOAT32), []
+    extractor, found = Extractor(choice.choose(ExtractOptions("detr")), FLOAT32), []
     for image in notes["images"][:4]:
         (regions,) = extractor([data / "coco-sample" / "images" / image["file_name"]])
         for note in (each for each in notes["annotations"] if each["image_id"] == image["id"] and each["area"] > 5000):
@@ -162,6 +163,18 @@ def test_detr_finds_the_annotated_objects(data):
             found.append(((overlap > 0.5) & (regions.labels == note["category_id"])).any())
     assert len(found) >= 5
     assert np.mean(found) >= 0.8
+
+
+@torch.no_grad()
+def test_detr_gives_the_scores_of_the_stock_model():
+    from transformers import AutoImageProcessor, AutoModelForObjectDetection
+
+    draw_scenes(Path(), 1)
+    photo, name = Image.open("images/scene-000.png"), "facebook/detr-resnet-50"
+    given = AutoImageProcessor.from_pretrained(name)(photo, do_resize=False, return_tensors="pt")
+    scores = AutoModelForObjectDetection.from_pretrained(name)(**given).logits[0].softmax(1)[:, :-1].amax(1)
+    (regions,) = Extractor(choice.choose(ExtractOptions("detr")), FLOAT32)([photo])
+    np.testing.assert_allclose(regions.scores, scores.topk(36).values, atol=1e-3)
 
 
 def test_a_box_takes_the_mean_of_the_cells_under_it():

@@ -109,3 +109,10 @@ def test_samples_follow_the_distribution(temperature):
     odds = odds ** (1 / temperature)
     assert [firsts[word] / 4000 for word in THREE] == pytest.approx((odds / odds.sum()).tolist(), abs=0.03)
     assert math.isclose(found.log_probs[0, 0], log_prob(models, image, found_words(found, 0)[0]))
+
+
+def test_under_half_precision_scores_stay_in_float32():
+    with torch.autocast("cpu", torch.bfloat16):
+        found = decode([(small().float(), 0.5)], tiny_images(), DecodeOptions(n_best=3)).found
+    assert found.log_probs.dtype == torch.float32
+    assert not torch.equal(found.log_probs, found.log_probs.bfloat16().float())

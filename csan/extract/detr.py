@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -24,20 +25,28 @@ class Detr(Network):
         self.model = model.to(self.compute.device, memory_format=torch.channels_last)
         self.scaling = scaling.to(self.compute.device)
         self._maps: list[Tensor] = []
-        model.model.input_projection.register_forward_pre_hook(lambda _, inputs: self._maps.append(inputs[0]))
+        resnet = model.model.backbone.forward
+
+        def last_stage(*given: Any, **named: Any) -> list[tuple[Tensor, Tensor]]:
+            # Only the ResNet runs in half precision: in the transformer, rounding moves the boxes.
+            with self.compute.autocast():
+                cells, mask = resnet(*given, **named)[-1]
+            self._maps.append(cells.float())
+            return [(self._maps[-1], mask)]
+
+        model.model.backbone.forward = last_stage
 
     def input_size(self, width: int, height: int) -> tuple[int, int]:
         # Small photos are not enlarged: time grows with the pixels.
         return fit(width, height, min(self.image_size, width, height))
 
     def __call__(self, pixels: Tensor) -> list[Found]:
-        with self.compute.autocast():
-            output = self.model(pixel_values=self.scaling(pixels))
-        scores, labels = output.logits.float().softmax(-1)[..., :-1].max(-1)
-        boxes = box_convert(output.pred_boxes.float(), "cxcywh", "xyxy").clamp(0, 1)
+        output = self.model(pixel_values=self.scaling(pixels))
+        scores, labels = output.logits.softmax(-1)[..., :-1].max(-1)
+        boxes = box_convert(output.pred_boxes, "cxcywh", "xyxy").clamp(0, 1)
         height, width = pixels.shape[2:]
         found = []
-        for index, cells in enumerate(self._maps.pop().float()):
+        for index, cells in enumerate(self._maps.pop()):
             keep = keep_best(scores[index], self.regions)
             kept = boxes[index, keep]
             in_pixels = kept * kept.new_tensor([width, height, width, height])
