@@ -61,6 +61,8 @@ LAYOUTS = {
     "a map": json.dumps(PAIRS),
     **{f"separated by {each!r}": table(CLEAN, each) for each in ",;\t|"},
     **{f"{each!r} with no header": table(ROWS, each) for each in ",;\t|"},
+    "token file through a spreadsheet": table([(f"{name}#0", text) for name, text in ROWS], ";"),
+    "caption first with no header": table([(text, name) for name, text in ROWS]),
     "byte-order mark": table(CLEAN).encode("utf-8-sig"),
     "excel unicode text": table(CLEAN, "\t", "\r\n").encode("utf-16"),
     "old mac line ends": table(CLEAN, ending="\r"),
@@ -137,7 +139,8 @@ def test_doubt_is_named_with_the_option_that_settles_it(content, message, option
         ('[{"image": "a.jpg", "caption": 7}]', "record 1.*must be text"),
         (LAYOUTS["xlsx"][:900], "not a whole .xlsx"),
         ("image,caption\n", "no captions"),
-        ("", "no columns"),
+        ("", "is empty"),
+        ("a.jpg#0\ta dog\tchecked\nb.jpg#0\ta cat\tchecked", "Give it a header"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "bytes",
 )
@@ -149,6 +152,8 @@ def test_faults_are_named(content, message):
 def test_rows_without_a_caption_are_reported(csan):
     read("image,caption\na.jpg,one\nb.jpg,\nc.jpg\n" + "".join(f"{n}.jpg,two\n" for n in range(9)))
     assert "no caption on line 3, 4" in csan("vocab").err
+    read(json.dumps({"a.jpg": [" "]} | {f"{n}.jpg": "two" for n in range(9)}))
+    assert "captions are empty: a.jpg" in csan("vocab").err
 
 
 captions = st.text(st.characters(exclude_categories=["Cs", "Cc"]), min_size=1, max_size=30).filter(str.split)

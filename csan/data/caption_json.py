@@ -47,7 +47,7 @@ def parse_json(path: Path, text: str) -> Any:
 
 def _coco(path: Path, value: dict[str, Any], entries: Entries) -> None:
     annotations, where = value["annotations"], str(path)
-    if annotations and "caption" not in annotations[0]:
+    if annotations and not any("caption" in each for each in annotations):
         raise NotCaptions(f"{path} is a COCO file without captions. Use its captions_*.json.")
     names = {str(image["id"]): image.get("file_name") for image in value.get("images", [])}
     by_image: dict[Any, list[Any]] = {}

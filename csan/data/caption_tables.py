@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from csan import console
-from csan.data.entries import MAX_FILE_BYTES, Entries, NotCaptions
+from csan.data.entries import MAX_FILE_BYTES, Entries, NotCaptions, without_number
 from csan.data.options import TableOptions
 from csan.data.photo_names import is_photo
 from csan.errors import CsanError, reason, some, unknown
@@ -47,6 +47,10 @@ def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
+def _names_photo(cell: str) -> bool:
+    return is_photo(without_number(cell.strip()))
+
+
 def _key(title: str) -> str:
     return re.sub(r"[\W_]", "", title.casefold())
 
@@ -70,7 +74,7 @@ def find_columns(where: str, titles: list[str], below: list[list[Any]], options:
         titled = [index for index, key in enumerate(keys) if _IMAGE.fullmatch(key)]
         holding = [index for index in range(len(keys)) if index not in captions and _holds_photos(below, index)]
         images = [index for index in titled if index in holding] or holding or titled or named("id")
-    if not (images and captions) or any(map(is_photo, map(str.strip, titles))):
+    if not (images and captions) or any(map(_names_photo, titles)):
         return None
     if len(images) > 1:
         choices = some([titles[index] for index in images])
@@ -84,7 +88,7 @@ def find_columns(where: str, titles: list[str], below: list[list[Any]], options:
 
 def _holds_photos(rows: list[list[Any]], index: int) -> bool:
     cells = [str(row[index]).strip() for row in rows if index < len(row) and row[index]]
-    return 2 * sum(map(is_photo, cells)) > len(cells)
+    return 2 * sum(map(_names_photo, cells)) > len(cells)
 
 
 class _Table(NamedTuple):
@@ -102,12 +106,15 @@ def _recognise(place: str, top: list[Row], options: TableOptions) -> _Table | No
 
 
 def _without_header(top: list[Row], options: TableOptions) -> _Table | None:
-    """A photo's name and then its caption, from the very first row."""
-    cells = top[0][1] if top else []
-    named = options.image_column or options.caption_column
-    if named or len(cells) < 2 or not is_photo(cells[0].strip()) or not re.search(r"[^\W\d]\W+\w", cells[1]):
+    """A photo's name and its caption, from the very first row. With a third column it would be a guess."""
+    rows = [[cell.strip() for cell in cells if cell.strip()] for _, cells in top]
+    if options.image_column or options.caption_column or not rows or not any(len(row) == 2 for row in rows):
         return None
-    return _Table(Columns(0, [1]), 2, 0)
+    first = top[0][1]
+    for image, caption in ((0, 1), (1, 0)) if len(first) > 1 else ():
+        if _names_photo(first[image]) and re.search(r"[^\W\d]\W+\w", first[caption]):
+            return _Table(Columns(image, [caption]), 2, 0)
+    return None
 
 
 def _read(place: str, table: _Table, rows: Iterable[Row], entries: Entries, delimiter: str | None = None) -> None:

@@ -4,12 +4,13 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from csan import console
 from csan.data.caption_json import read_json_captions
 from csan.data.caption_tables import read_delimited, read_workbook
 from csan.data.entries import Entries, Entry, NotCaptions, read_text
 from csan.data.options import TableOptions
 from csan.data.photo_names import is_photo, walk
-from csan.errors import CsanError, reason
+from csan.errors import CsanError, reason, some
 
 _TOKEN_LINE = re.compile(r"[ \t]*([^\t,;|]+\.\w+)#\d+[ \t]+(.*)")
 _LINE_END = re.compile(r"\r\n|\r|\n")
@@ -23,6 +24,8 @@ def read_captions(paths: Sequence[Path], options: TableOptions | None = None) ->
     found = [entries[name] for name in sorted(entries) if entries[name].captions]
     if not found:
         raise NotCaptions(f"There are no captions in {', '.join(map(str, paths))}. docs/data.md shows each layout.")
+    if bare := [name for name, entry in entries.items() if not entry.captions]:
+        console.warn(f"Left out, as their captions are empty: {some(bare)}.")
     return found
 
 
@@ -39,8 +42,11 @@ def read_into(entries: Entries, path: Path, options: TableOptions) -> None:
     text = read_text(path)
     if re.match(r'\s*(\{\s*["}]|\[\s*([{\["\]]|$))', text):
         return read_json_captions(path, text, entries, options)
-    if any(_TOKEN_LINE.fullmatch(line) for line in _LINE_END.split(text[:4096])[:10]):
+    top = filter(None, map(_TOKEN_LINE.fullmatch, _LINE_END.split(text[:4096])[:10]))
+    if any("\t" not in match[2].strip() for match in top):
         return _token_file(path, text, entries)
+    if not text.strip():
+        raise NotCaptions(f"{path} is empty.")
     return read_delimited(path, text, entries, options)
 
 

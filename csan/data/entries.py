@@ -70,10 +70,15 @@ def split_named(word: str) -> str | None:
     return _SPLIT_NAMES.get(word.lower())
 
 
+def without_number(name: str) -> str:
+    """The token file's dog.jpg#0, which also turns up in tables made from it."""
+    return re.sub(r"(?<=\.\w{3})#\d+$|(?<=\.\w{4})#\d+$", "", name) if "#" in name else name
+
+
 def clean_name(where: str, name: object) -> str:
     if type(name) not in (str, int) or not (text := str(name).strip()):
         raise CsanError(f"{where}: a caption names no image. Fill in its name, or remove it.")
-    text = as_id(text).replace("\\", "/").removeprefix("./")
+    text = as_id(without_number(text)).replace("\\", "/").removeprefix("./")
     # Names are only ever compared with ids and never opened, so a path's way up can simply go.
     return re.sub(r"^(?:.*/)?\.\./", "", text) if "../" in text else text
 
