@@ -81,9 +81,10 @@ def train(load: w.Workload, compute: Compute, second: str = "none", critical: bo
     return step
 
 
-def step_flops(step: Work) -> float:
-    """The matrix products in one step. The counter cannot see into packed ones."""
-    with mock.patch.object(layers, "_CAN_PACK", False), FlopCounterMode(display=False) as counter:
+def step_flops(load: w.Workload, compute: Compute, second: str) -> float:
+    """The matrix products in one step. The counter cannot see into oneDNN's."""
+    step = train(load, compute, second)
+    with mock.patch.object(layers, "_ONEDNN", False), FlopCounterMode(display=False) as counter:
         step(1)
     return counter.get_total_flops()
 

@@ -15,7 +15,7 @@ import torch
 from benchmarks import workload as w
 from benchmarks.timing import Work
 from tests.official import official_scores, official_tokens
-from tests.zoo import stock_inference
+from tests.zoo import stock_inference, zoo_config
 
 OPTIONS = Namespace(
     vocab={str(index): f"w{index}" for index in range(1, w.WORDS + 1)},
@@ -47,8 +47,6 @@ def quietly() -> Any:
 
 
 def use_checkout(folder: Path) -> None:
-    if not (folder / "cider" / "pyciderevalcap").is_dir():
-        sys.exit(f"{folder} is not a checkout of ImageCaptioning.pytorch with its cider submodule.")
     sys.path += [str(folder), str(folder / "cider")]
 
 
@@ -130,8 +128,14 @@ def beam(load: w.Workload, device: torch.device) -> Work:
     return search
 
 
-def extract(model: Any, photos: list[list[Path]]) -> Work:
+def extract(weights: Path, photos: list[list[Path]], device: torch.device) -> Work:
     """It is spared the choosing of boxes, which csan's side does."""
+    from detectron2.checkpoint import DetectionCheckpointer
+    from detectron2.modeling import build_model
+
+    model = build_model(zoo_config()).eval()
+    DetectionCheckpointer(model).load(str(weights))
+    model.to(device)
     return lambda number: [stock_inference(model, photo, 600) for photo in photos[number]]
 
 

@@ -6,6 +6,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -13,10 +14,10 @@ import torch
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from benchmarks import ours, peers
-from benchmarks.timing import Timing, Work, peak_flops, race
+from benchmarks.timing import Entry, Side, Timing, Work, peak_flops, race
 from benchmarks.workload import Workload
 from csan.data.captions import read_captions
-from csan.device import Compute
+from csan.device import Compute, prefer_huge_pages
 from csan.extract.options import has_detectron2
 from csan.pipeline.results import read_results
 from tests import zoo
@@ -31,51 +32,56 @@ def say(line: str) -> None:
 
 
 class Bench:
-    def __init__(self, peer: bool, data: Path | None, rounds: int, device: str, folder: Path) -> None:
-        self.peer, self.data, self.rounds, self.folder = peer, data, rounds, folder
+    def __init__(self, peer: Path | None, data: Path | None, rounds: int, device: str, folder: Path) -> None:
+        self.data, self.rounds, self.folder = data, rounds, folder
         self.best, self.single = Compute(device), Compute(device, "float32")
         self.half, self.device = self.best.dtype == torch.bfloat16, self.best.device
         self.load = Workload.load()
+        self.mine, self.theirs = Side(prefer_huge_pages), Side() if peer else None
+        if self.theirs:
+            self.theirs.call(peers.use_checkout, peer)
 
-    def pair(self, key: str, mine: Work, theirs: Callable[[], Work]) -> Result:
-        timings = race({"csan": mine} | ({"peer": theirs()} if self.peer else {}), self.rounds)
+    def pair(self, key: str, mine: Callable[[], Work], theirs: Callable[[], Work]) -> Result:
+        entries = {"csan": Entry(self.mine, mine)} | ({"peer": Entry(self.theirs, theirs)} if self.theirs else {})
+        timings = race(entries, self.rounds)
         return key, timings["csan"], timings.get("peer")
 
     def train(self) -> Iterator[Result]:
-        peaks = {each.dtype: peak_flops(each.dtype, self.device) for each in (self.single, self.best)}
+        kinds = {"float32": self.single} | ({"bfloat16": self.best} if self.half else {})
+        best = list(kinds)[-1]
+        peaks = {kind: self.mine.call(peak_flops, each.dtype, self.device) for kind, each in kinds.items()}
         say("matrix-multiply peak: " + ", ".join(f"{rate / 1e9:.0f} GFLOP/s in {kind}" for kind, rate in peaks.items()))
-        steps = {"csan, float32": (ours.train(self.load, self.single), torch.float32)}
-        if self.half:
-            steps["csan, bfloat16"] = ours.train(self.load, self.best), torch.bfloat16
-        steps["csan, BUTD + CSAN"] = ours.train(self.load, self.best, "csan"), self.best.dtype
-        if self.peer:
-            steps["peer, float32"] = peers.train(self.load, self.device), torch.float32
-        if self.peer and self.half:
-            steps["peer, bfloat16 autocast"] = peers.train(self.load, self.device, half=True), torch.bfloat16
-        timings = race({name: step for name, (step, _) in steps.items()}, self.rounds)
-        butd, both = (ours.step_flops(steps[name][0]) for name in ("csan, float32", "csan, BUTD + CSAN"))
-        for name, (_, kind) in steps.items():
-            share = (both if "CSAN" in name else butd) / timings[name].seconds[0] / peaks[kind]
-            say(f"  training step, {name}: {timings[name]}, {share:.0%} of peak")
-        yield "train", timings["csan, bfloat16" if self.half else "csan, float32"], timings.get("peer, float32")
+        entries = {f"csan, {k}": Entry(self.mine, partial(ours.train, self.load, each)) for k, each in kinds.items()}
+        entries[f"csan with CSAN, {best}"] = Entry(self.mine, partial(ours.train, self.load, self.best, "csan"))
+        for kind in kinds if self.theirs else ():
+            entries[f"peer, {kind}"] = Entry(
+                self.theirs, partial(peers.train, self.load, self.device, kind != "float32")
+            )
+        timings = race(entries, self.rounds)
+        butd, both = (self.mine.call(ours.step_flops, self.load, self.best, second) for second in ("none", "csan"))
+        for name, timing in timings.items():
+            # The work that the first timed batch needs, over that batch's time.
+            share = (both if "CSAN" in name else butd) / timing.seconds[0] / peaks[name.rpartition(" ")[2]]
+            say(f"  training step, {name}: {timing}, {share:.0%} of peak")
+        yield "train", timings[f"csan, {best}"], timings.get("peer, float32")
         yield "train_fp32", timings["csan, float32"], timings.get("peer, float32")
 
     def beam(self) -> Iterator[Result]:
-        yield self.pair("beam", ours.beam(self.load, self.best), lambda: peers.beam(self.load, self.device))
+        yield self.pair("beam", partial(ours.beam, self.load, self.best), partial(peers.beam, self.load, self.device))
 
     def self_critical(self) -> Iterator[Result]:
-        mine = ours.train(self.load, self.best, critical=True)
-        yield self.pair("self_critical", mine, lambda: peers.train(self.load, self.device, critical_in=self.folder))
+        mine = partial(ours.train, self.load, self.best, critical=True)
+        yield self.pair("self_critical", mine, partial(peers.train, self.load, self.device, critical_in=self.folder))
 
     def extract(self) -> Iterator[Result]:
         if not (self.data and has_detectron2()):
             return say("extract: left out; it needs Detectron2 and --data")
-        model, weights = zoo.seeded_model(zoo.zoo_config()), self.folder / "model.pkl"
-        weights.write_bytes(zoo.zoo_pickle(model))
+        weights = self.folder / "model.pkl"
+        weights.write_bytes(zoo.zoo_pickle(zoo.seeded_model(zoo.zoo_config())))
         every, each = sorted((self.data / "coco-sample" / "images").iterdir()), 1 if self.device.type == "cpu" else 12
         photos = [(every * self.rounds)[number * each :][:each] for number in range(self.rounds + 1)]
-        mine = ours.extract(weights, photos, self.best)
-        yield self.pair("extract", mine, lambda: peers.extract(model.to(self.device), photos))
+        mine = partial(ours.extract, weights, photos, self.best)
+        yield self.pair("extract", mine, partial(peers.extract, weights, photos, self.device))
 
     def score(self) -> Iterator[Result]:
         if not self.data:
@@ -83,7 +89,7 @@ class Bench:
         entries = read_captions([self.data / "scores" / "magic_references.json"])
         found = read_results(self.data / "scores" / "magic_results.json", entries)
         given = list(found.values()), [entries[index].captions for index in found]
-        yield self.pair("score", ours.scoring(*given), lambda: peers.scoring(*given))
+        yield self.pair("score", partial(ours.scoring, *given), partial(peers.scoring, *given))
 
 
 def main() -> None:
@@ -96,12 +102,12 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", default="auto")
     options = parser.parse_args()
-    if options.peer:
-        peers.use_checkout(options.peer.resolve())
+    if options.peer and not (options.peer / "cider" / "pyciderevalcap").is_dir():
+        parser.error(f"{options.peer} is not a checkout of ImageCaptioning.pytorch with its cider submodule")
 
     found = {}
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(bool(options.peer), options.data, options.rounds, options.device, Path(folder))
+        bench = Bench(options.peer, options.data, options.rounds, options.device, Path(folder))
         say(
             f"{bench.best}; {torch.get_num_threads()} threads; PyTorch {torch.__version__}; medians of {options.rounds}"
         )

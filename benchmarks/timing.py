@@ -1,13 +1,18 @@
 """Timing contenders in turn, so that a machine's changing speed falls on all alike."""
 
+import multiprocessing
+import os
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 
 Work = Callable[[int], object]  # takes the round's number, and does that round's work
+_prepared: dict[str, Work] = {}
 
 
 class Timing(NamedTuple):
@@ -21,22 +26,53 @@ class Timing(NamedTuple):
         return f"{self.median:.3f} s ({min(self.seconds):.3f} to {max(self.seconds):.3f})"
 
 
-def race(contenders: Mapping[str, Work], rounds: int) -> dict[str, Timing]:
+class Side:
+    """One tool's own process, so that neither runs with the other's allocator settings or caches."""
+
+    def __init__(self, set_environment: Callable[[], None] = lambda: None) -> None:
+        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        with mock.patch.dict(os.environ):
+            set_environment()
+            self.call(os.getpid)
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self._pool.submit(function, *arguments).result()
+
+
+class Entry(NamedTuple):
+    side: Side
+    make: Callable[[], Work]
+
+
+def _prepare(name: str, make: Callable[[], Work]) -> None:
+    _prepared[name] = make()
+
+
+def _forget(name: str) -> None:
+    del _prepared[name]
+
+
+def _time(name: str, number: int) -> float:
+    start = time.perf_counter()
+    _prepared[name](number)
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def race(entries: Mapping[str, Entry], rounds: int) -> dict[str, Timing]:
     """Round 0 warms up, and is not counted."""
-    timings = {name: Timing([]) for name in contenders}
-    for number in range(rounds + 1):
-        for name, work in contenders.items():
-            start = time.perf_counter()
-            work(number)
-            if torch.cuda.is_available():
-                torch.cuda.synchronize()
-            if number:
-                timings[name].seconds.append(time.perf_counter() - start)
-    return timings
+    for name, (side, make) in entries.items():
+        side.call(_prepare, name, make)
+    times = [{name: side.call(_time, name, n) for name, (side, _) in entries.items()} for n in range(rounds + 1)]
+    for name, (side, _) in entries.items():
+        side.call(_forget, name)
+    return {name: Timing([each[name] for each in times[1:]]) for name in entries}
 
 
 def peak_flops(dtype: torch.dtype, device: torch.device) -> float:
     """The best rate of a large matrix product."""
     size = 2048 if device.type == "cpu" else 8192
     a = torch.randn(size, size, dtype=dtype, device=device)
-    return 2 * size**3 / min(race({"product": lambda _: a @ a}, 8)["product"].seconds)
+    _prepare("product", lambda: lambda _: a @ a)
+    return 2 * size**3 / min(_time("product", 0) for _ in range(8))

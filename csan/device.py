@@ -1,7 +1,9 @@
 """Where tensors live and at what precision."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from csan import ranks
@@ -62,6 +64,13 @@ class Compute:
 
     def __str__(self) -> str:
         return f"{self.device}, {str(self.dtype).removeprefix('torch.')}"
+
+
+def prefer_huge_pages() -> None:
+    """Call before torch allocates. A CPU step frees and takes again hundreds of megabytes, and in 4 KB pages
+    that is a fifth of its time."""
+    if Path("/sys/kernel/mm/transparent_hugepage").exists():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def has_bfloat16(device: "torch.device") -> bool:

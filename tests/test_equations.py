@@ -63,8 +63,10 @@ def test_loss_and_gradients_equal_the_plain_equations(base, second):
     check_against_plain(tiny_model(base, second, width=16), base, second, rtol=1e-5, atol=1e-7)
 
 
-def test_packed_float32_weights_give_the_same(monkeypatch):
-    monkeypatch.setattr(layers, "_PACK_FROM_WEIGHTS", 1)
+@pytest.mark.parametrize("packed", [False, True])
+def test_onednn_in_float32_gives_the_same(monkeypatch, packed):
+    monkeypatch.setattr(layers, "_ONEDNN_FROM_WEIGHTS", 1)
+    monkeypatch.setattr(layers, "_PACKS", packed)
     check_against_plain(tiny_model().float(), "butd", "csan", rtol=1e-3, atol=1e-5)
 
 

@@ -10,6 +10,7 @@ import time
 from csan import console, ranks
 from csan.cli import data, training, captions, scores, tools  # noqa: F401  (each adds its commands, in this order)
 from csan.cli.app import app
+from csan.device import prefer_huge_pages
 from csan.errors import CsanError, reason
 
 _INTERRUPTED = 130
@@ -22,6 +23,7 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     console.speak()
+    prefer_huge_pages()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Docker and Slurm stop a job as Ctrl-C does
     # Reading COCO's captions makes millions of lists, and at its usual pace the collector walks them again and again.
     gc.set_threshold(200_000)

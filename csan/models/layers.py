@@ -9,10 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-# oneDNN multiplies a few rows by a weight that was packed beforehand much faster than BLAS, which
-# repacks it on every call.
-_CAN_PACK = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
-_PACK_FROM_WEIGHTS = 1 << 16
+# oneDNN multiplies a few rows by a large weight faster than BLAS does. Its AVX-512 kernels want the weight
+# packed, which is done once a pass and not on every call; its AVX2 kernels take it as it is.
+_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
+_ONEDNN_FROM_WEIGHTS = 1 << 16
+_PACKS = torch.backends.cpu.get_cpu_capability() != "AVX2"
 
 
 def compute_dtype(tensor: Tensor) -> torch.dtype:
@@ -27,14 +28,14 @@ class _Product:
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         self.weight, self.bias = weight, bias
         native = weight.dtype == torch.float32 or (weight.dtype == torch.bfloat16 and _has_packed_bfloat16())
-        self._packs = _CAN_PACK and weight.is_cpu and native and weight.numel() >= _PACK_FROM_WEIGHTS
+        self._onednn = _ONEDNN and weight.is_cpu and native and weight.numel() >= _ONEDNN_FROM_WEIGHTS
 
     @cached_property
     def _packed(self) -> Tensor:
-        return torch.ops.mkldnn._reorder_linear_weight(self.weight, 64)
+        return torch.ops.mkldnn._reorder_linear_weight(self.weight, 64) if _PACKS else self.weight
 
     def __call__(self, x: Tensor) -> Tensor:
-        if not self._packs:
+        if not self._onednn:
             return F.linear(x, self.weight, self.bias)
         # oneDNN compiles a kernel for each shape, and a batch's number of tokens is rarely the same twice.
         if len(x) > 256 and len(x) % 32:
@@ -43,7 +44,7 @@ class _Product:
 
 
 def _has_packed_bfloat16() -> bool:
-    return _CAN_PACK and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return _ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 class _Tape:
