@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -39,6 +39,11 @@ class ModelInfo:
     extractor: Fingerprint
     fusion: float = 0.0  # the base's share of each word's probability, as chosen on validation
     training: dict[str, Any] = field(default_factory=dict)  # the settings, for the record
+    length_penalty: float = 0.0
+
+    def decoding(self, options: DecodeOptions) -> DecodeOptions:
+        """`options`, with this model's length penalty unless they have their own."""
+        return replace(options, length_penalty=self.length_penalty) if options.length_penalty is None else options
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -125,6 +130,7 @@ def read_info(path: Path) -> ModelInfo:
             Fingerprint(**header["extractor"]),
             DecodeOptions(fusion=header["fusion"]).fusion or 0.0,
             dict(header["training"]),
+            DecodeOptions(length_penalty=header.get("length_penalty")).length_penalty or 0.0,
         )
     except (KeyError, TypeError, ValueError, CsanError) as error:
         raise damaged(path, reason(error)) from error

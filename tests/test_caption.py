@@ -87,6 +87,15 @@ def test_an_exported_model_needs_nothing_else(csan, album):
     assert half["log_prob"] == pytest.approx(expected[0]["log_prob"], abs=0.05)
 
 
+def test_an_exported_length_penalty_is_the_default(csan, album):
+    def captions(*options):
+        return csan("caption", "--features", "feats.h5", *options).out
+
+    csan("export", "long.safetensors", "--length-penalty", 3)
+    assert captions("--model", "long.safetensors") == captions("--length-penalty", 3) != captions()
+    assert captions("--model", "long.safetensors", "--length-penalty", 0) == captions()
+
+
 def test_features_from_another_extractor_are_refused_at_the_same_width(csan, album):
     ours = read_info(MODEL).extractor
     for other in (replace(ours, weights="0" * 64), replace(ours, settings={}), Fingerprint("imported")):

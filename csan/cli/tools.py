@@ -11,6 +11,7 @@ from csan.errors import CsanError
 from csan.pipeline.settings import MachineOptions, Settings
 
 _NEXT = """
+To caption a photo of your own now: csan caption photo.jpg
 To train on your own photos, put them in images/, with a captions.csv of image,caption rows beside it:
 
     csan extract images/ feats.h5 --extractor grid
@@ -23,6 +24,9 @@ def export(
     settings: Settings,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The model file to write.")],
     half: Annotated[bool, typer.Option("--half", help="Store the weights in float16, at half the size.")] = False,
+    length_penalty: Annotated[
+        float | None, typer.Option(min=0, max=4, help="Store this as the model's default.")
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a run's model as one portable file."""
@@ -31,7 +35,7 @@ def export(
     from csan.pipeline.runs import find_run
 
     check_free(file, overwrite)
-    export(find_run(settings.path("run")), file, half)
+    export(find_run(settings.path("run")), file, half, length_penalty)
 
 
 @command(example="csan status")
@@ -76,11 +80,14 @@ def doctor(
 def demo(
     settings: Settings, folder: Annotated[Path, typer.Option(help="Where the demo works.")] = Path("csan-demo")
 ) -> None:
-    """Run every stage on drawn scenes. Needs no data set."""
-    from csan.pipeline.demo import demo
+    """Caption real photos, then run every stage on drawn scenes."""
+    from csan.pipeline import demo
 
     machine = Settings(vars(settings.get(MachineOptions)))
-    result = demo(folder, machine)
+    demo.prepare(folder)
+    show.table(["photo", "caption"], [[image, best] for image, (best,) in demo.first_captions(folder, machine)], 2)
+    print(flush=True)
+    result = demo.learn_scenes(folder, machine)
     entries = result.corpus.splits[result.split].values()
     rows = list(zip(entries, result.captions["draft"], result.captions["final"], strict=True))[:6]
     print()

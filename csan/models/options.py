@@ -36,7 +36,9 @@ class ModelOptions(Options):
 @dataclass(frozen=True)
 class DecodeOptions(Options):
     beam_size: int = option(3, "Beams to keep; 1 is greedy.", 1, 256)
-    length_penalty: float = option(0.0, "Rank captions by log-probability / length ** this.", 0, 4)
+    length_penalty: float | None = option(
+        None, "Rank by log-probability / length ** this. Default: the model's (0).", 0, 4
+    )
     no_repeat: int = option(0, "Never repeat a run of this many words; 0 allows repeats.", 0, 16)
     n_best: int = option(1, "Captions for each image: the best, or that many samples.", 1, 256)
     temperature: float = option(0.0, "Sample at this temperature; 0 searches.", 0, 100)

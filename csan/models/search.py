@@ -51,7 +51,7 @@ def beam_search(voices: Sequence[Voice], images: int, steps: int, options: Decod
     """Keep each image's best extensions; those that end are set aside. Unfinished beams only fill places
     that no finished caption takes. A beam that can no longer win is dropped, which changes no result."""
     device, n = voices[0].decoder.output.weight.device, options.n_best
-    beams = max(options.beam_size, n)
+    beams, penalty = max(options.beam_size, n), options.length_penalty or 0.0
     first = torch.arange(images, device=device)
     rows = Rows(first, first * beams, (images, beams))
     states = [voice.decoder.start(images) for voice in voices]
@@ -71,14 +71,14 @@ def beam_search(voices: Sequence[Voice], images: int, steps: int, options: Decod
 
         ended = words == EOS
         candidates = Found(torch.nn.functional.pad(extended[..., 1:], (0, steps - t), value=PAD), totals)
-        rank = totals / t**options.length_penalty
+        rank = totals / t**penalty
         best, ranks = _merge(best, ranks, candidates, rank.where(ended, -math.inf))
         if t == steps:
             best, _ = _merge(best, ranks.where(ranks.isinf(), math.inf), candidates, rank.where(~ended, -math.inf))
             break
 
         # Log-probabilities only fall, so this is the best rank that a beam could still reach.
-        hopeful = totals / steps**options.length_penalty > ranks[:, -1:]
+        hopeful = totals / steps**penalty > ranks[:, -1:]
         alive = (hopeful & ~ended).flatten().nonzero().squeeze(1)
         if not len(alive):
             break

@@ -117,18 +117,18 @@ class Captioner:
 
     @overload
     def caption(  # type: ignore[overload-overlap]
-        self, photos: Photo, *, beam_size: int = ..., length_penalty: float = ..., no_repeat: int = ...
+        self, photos: Photo, *, beam_size: int = ..., length_penalty: float | None = ..., no_repeat: int = ...
     ) -> Caption: ...
     @overload
     def caption(
-        self, photos: Iterable[Photo], *, beam_size: int = ..., length_penalty: float = ..., no_repeat: int = ...
+        self, photos: Iterable[Photo], *, beam_size: int = ..., length_penalty: float | None = ..., no_repeat: int = ...
     ) -> list[Caption]: ...
     def caption(
         self,
         photos: Photo | Iterable[Photo],
         *,
         beam_size: int = DecodeOptions.beam_size,
-        length_penalty: float = DecodeOptions.length_penalty,
+        length_penalty: float | None = DecodeOptions.length_penalty,
         no_repeat: int = DecodeOptions.no_repeat,
     ) -> Caption | list[Caption]:
         """One caption for one photo, or a list for many, which are batched.

@@ -1,23 +1,27 @@
-"""The demo: every stage, on scenes that it draws itself."""
+"""The demo: the starter model on real photos, then every stage on scenes that it draws itself."""
 
+import importlib.util
 from pathlib import Path
 
 from csan import console
 from csan.errors import CsanError
+from csan.extract.options import ExtractOptions
 from csan.files import is_litter, write_bytes
 from csan.metrics.scores import NATIVE
+from csan.pipeline.caption import Captioned, caption_photos, load_models
 from csan.pipeline.evaluate import Evaluation
 from csan.pipeline.run import run_all
 from csan.pipeline.scenes import SIZE, draw_scenes
 from csan.pipeline.settings import Settings
 
 SCENES = 300
+_PHOTOS = ("camera.png", "motorcycle_left.png", "chelsea.png")
 _MARK = "README.txt"
 _ABOUT = b"`csan demo` drew these scenes and generated their captions. Delete the folder whenever you like.\n"
 _RECIPE = {"extractor": "grid", "image_size": SIZE, "regions": "16", "width": 64, "epochs": 15, "validate_every": 5}
 
 
-def demo(folder: Path, machine: Settings) -> Evaluation:
+def prepare(folder: Path) -> None:
     ours = (folder / _MARK).is_file() and (folder / _MARK).read_bytes() == _ABOUT
     if (
         not ours
@@ -26,6 +30,25 @@ def demo(folder: Path, machine: Settings) -> Evaluation:
     ):
         raise CsanError(f"{folder} already exists and is not the demo's. Choose another with --folder.")
     write_bytes(folder / _MARK, _ABOUT)
+
+
+def sample_photos() -> list[Path]:
+    """Real photos that scikit-image ships. They are found without importing it, which is slow."""
+    spec = importlib.util.find_spec("skimage")
+    folder = Path(spec.origin or "").parent / "data" if spec else Path()
+    return [folder / name for name in _PHOTOS if spec and (folder / name).is_file()]
+
+
+def first_captions(folder: Path, machine: Settings) -> list[Captioned]:
+    """The starter model on real photos, which are copied into `folder` for the user to look at."""
+    photos = [folder / "photos" / each.name for each in sample_photos()]
+    for source, target in zip(sample_photos(), photos, strict=True):
+        write_bytes(target, source.read_bytes())
+    console.note("demo: captioning real photos with the starter model. It knows mostly people and dogs.")
+    return list(caption_photos(photos, load_models(["starter"], machine), ExtractOptions(), machine, []))
+
+
+def learn_scenes(folder: Path, machine: Settings) -> Evaluation:
     console.note(f"demo: drawing {SCENES} scenes with captions in {folder}.")
     draw_scenes(folder, SCENES)
     # Two levels down, so that `csan caption` in the user's folder never takes this run for theirs.

@@ -38,11 +38,11 @@ class Ensemble:
         return [(model, info.fusion if options.fusion is None else options.fusion) for info, model in self.members]
 
     def write(self, images: Images, options: DecodeOptions) -> list[Written]:
-        return write(self._voices(options), images, options, self.compute, drafts=True)
+        return write(self._voices(options), images, self.info.decoding(options), self.compute, drafts=True)
 
     def write_rows(self, features: FeatureFile, rows: Sequence[int], options: DecodeOptions) -> list[Written]:
         check_features(self.info, features, self.paths[0])
-        return write_rows(self._voices(options), features, rows, options, self.compute, drafts=True)
+        return write_rows(self._voices(options), features, rows, self.info.decoding(options), self.compute, drafts=True)
 
 
 def seed_sampling(seed: int) -> None:

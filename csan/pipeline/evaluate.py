@@ -67,10 +67,11 @@ def evaluate(
     split = split_named(split or "") or next(name for name in reversed(SPLITS) if corpus.splits[name])
     if not corpus.splits[split]:
         raise CsanError(f"The {split} split is empty. Choose another --split, or add photos.")
-    check_features(read_info(runs[0].model()), corpus.features, runs[0].folder)
+    info = read_info(runs[0].model())
+    check_features(info, corpus.features, runs[0].folder)
     _warn_if_trained_on(runs, corpus, split)
 
-    options = replace(settings.get(DecodeOptions), n_best=1)
+    options = replace(info.decoding(settings.get(DecodeOptions)), n_best=1)
     key: dict[str, Any] = {
         "version": VERSION,
         "model": digest([model_digest(run.model(name)) for run in runs for name in _FILES.values()]),

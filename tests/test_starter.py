@@ -1,0 +1,67 @@
+import io
+import json
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from csan import Captioner
+from csan.device import Compute
+from csan.extract.extractor import Extractor
+from csan.model_file import read_info
+from csan.pipeline.runs import STARTER
+from csan.pipeline.scenes import draw_scenes
+from csan.pipeline.study_file import read_study
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_it_is_small_and_is_what_its_recipe_makes():
+    (table,) = read_study(ROOT / "studies" / "starter.toml")
+    assert table.rows[0].settings.items() <= read_info(STARTER).training.items()
+    assert STARTER.stat().st_size <= 20e6
+
+
+def test_with_no_run_it_captions_real_photos_and_says_so(csan, data):
+    flickr = data / "flickr8k"
+    lines = [line.split("\t") for line in (flickr / "Flickr8k.token.txt").read_text().splitlines()]
+    first = {name.removesuffix("#0"): caption for name, caption in lines if name.endswith("#0")}
+    names = (flickr / "Flickr_8k.testImages.txt").read_text().split()[:16]
+    result = csan("caption", *(flickr / "images" / name for name in names), "--json")
+    assert "using the starter model" in result.err
+    has_dog = ["dog" in first[name].lower() for name in names]
+    assert 0 < sum(has_dog) < 16
+    assert sum(("dog" in each["caption"]) == dog for each, dog in zip(result.json, has_dog, strict=True)) >= 15
+
+
+def test_full_size_photos_are_prepared_as_its_training_photos_were(data):
+    """Those were squashed to 224 x 224 and saved as JPEG."""
+    extractor = Extractor(read_info(STARTER).extractor, Compute("cpu", "float32"))
+    for path in sorted((data / "coco-sample" / "images").iterdir())[:3]:
+        photo = Image.open(path).convert("RGB")
+        photo.resize((224, 224)).save(squashed := io.BytesIO(), "JPEG", quality=90)
+        full, *others = (
+            each.features.astype(float)
+            for each in extractor([path, Image.open(squashed), ImageOps.fit(photo, (224, 224))])
+        )
+        like_training, cropped = ((full * each).sum() / np.linalg.norm(full) / np.linalg.norm(each) for each in others)
+        assert like_training > max(cropped, 0.95)
+
+
+@pytest.mark.parametrize("heading", ["Caption a photo", "Train on your photos", "Fine-tune"])
+def test_the_readmes_commands_run(csan, heading):
+    section = (ROOT / "README.md").read_text("utf-8").split(f"## {heading}\n")[1].split("\n## ")[0]
+    commands = [shlex.split(line, comments=True)[1:] for line in re.findall(r"^csan .*", section, re.MULTILINE)]
+    draw_scenes(Path(), 12)
+    Image.open("images/scene-000.png").save("photo.jpg")
+    Path("csan.toml").write_text("epochs = 1\n" + ("width = 16\nimage_size = 56" if "Train" in heading else ""))
+    assert commands
+    for command in commands:
+        csan(*command)
+    if heading == "Caption a photo":
+        assert (
+            Captioner.load().caption("photo.jpg").caption == json.loads(csan(*commands[0], "--json").out)[0]["caption"]
+        )
