@@ -15,7 +15,7 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-STEPS = 4
+STEPS = 3
 
 
 def use_trivial_network(width: int) -> None:

@@ -52,5 +52,5 @@ def training_defaults(images: int, width: int, batch_size: int, fine_tuning: boo
     return {
         "attention_width": max(min(width // 2, 512), 4),
         "lr": round(rate, 6),
-        "epochs": min(max(_EPOCHS * (2 if wide else 1), fewest), _MOST_EPOCHS),
+        "epochs": min(max(_EPOCHS * (2 if wide else 1) // (2 if fine_tuning else 1), fewest), _MOST_EPOCHS),
     }
