@@ -79,7 +79,7 @@ def lock(output: Path) -> Iterator[None]:
         raise CsanError(f"Cannot write in {output.parent}: {reason(error)}. Choose another folder.") from error
     try:
         # A killed writer leaves its temporary files behind, and no live one can own them now.
-        for stale in [*output.parent.glob(f".{glob.escape(output.name)}.*.tmp"), *output.glob(".*.*.tmp")]:
+        for stale in output.parent.glob(f".{glob.escape(output.name)}.[0-9]*.tmp"):
             stale.unlink()
         yield
     finally:

@@ -191,8 +191,9 @@ def test_a_changed_input_is_named_and_a_finished_run_is_never_overwritten(csan, 
     np.testing.assert_equal(weights(first), before)
     csan("train", *QUICK, "--run", first, "--overwrite")
     assert "rug" in read_info(Path(first, "model.safetensors")).words
-    Path("mine").mkdir(), Path("mine/thesis.txt").touch()
+    Path("mine").mkdir(), Path("mine/thesis.txt").touch(), Path("mine/.draft.1.tmp").touch()
     assert "is not a run" in csan.error("train", *QUICK, "--run", "mine", "--overwrite")
+    assert len(list(Path("mine").iterdir())) == 2
 
 
 def test_damaged_cache_entries_are_rebuilt(csan, toy):

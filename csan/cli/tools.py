@@ -24,9 +24,7 @@ def export(
     settings: Settings,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The model file to write.")],
     half: Annotated[bool, typer.Option("--half", help="Store the weights in float16, at half the size.")] = False,
-    length_penalty: Annotated[
-        float | None, typer.Option(min=0, max=4, help="Store this as the model's default.")
-    ] = None,
+    length_penalty: Annotated[float | None, typer.Option(min=0, max=4, help="Store it as the default.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a run's model as one portable file."""

@@ -15,6 +15,12 @@ class Fingerprint:
     weights: str = ""  # SHA-256; empty for imported features, whose weights cannot be checked
     source: str = field(default="", compare=False)  # where the weights were found: a hint, not identity
 
+    def __post_init__(self) -> None:
+        """It may come from anyone's file, whose reader reports this as damage."""
+        texts = all(isinstance(each, str) for each in (self.name, self.weights, self.source))
+        if not (texts and isinstance(self.settings, dict) and self.settings.keys() <= {"regions", "image_size"}):
+            raise ValueError("its extractor is not one that csan describes")
+
     def identity(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if key != "source"}
 

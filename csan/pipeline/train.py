@@ -52,6 +52,8 @@ def _prepare(folder: Path, plan: Plan, settings: Settings, overwrite: bool) -> R
     inputs = _inputs(folder, plan, settings)
     if (folder / RECORD).exists():
         run = Run.open(folder)
+        for stale in [*folder.glob(".*.[0-9]*.tmp"), *folder.glob(".tmp??????")]:  # ours and safetensors', after a kill
+            stale.unlink()
         changed = changes(run.record["key"], plan.key)
         if not changed and not overwrite:
             return _reuse(run, inputs)
