@@ -14,6 +14,7 @@ import torch
 
 from benchmarks import workload as w
 from benchmarks.timing import Work
+from csan.extract.checkpoints import read_checkpoint
 from tests.official import official_scores, official_tokens
 from tests.zoo import stock_inference, zoo_config
 
@@ -39,6 +40,8 @@ OPTIONS = Namespace(
     cider_reward_weight=1,
     bleu_reward_weight=0,
     use_ppo=0,
+    entropy_reward_weight=0,
+    self_cider_reward_weight=0,
 )
 
 
@@ -130,11 +133,10 @@ def beam(load: w.Workload, device: torch.device) -> Work:
 
 def extract(weights: Path, photos: list[list[Path]], device: torch.device) -> Work:
     """It is spared the choosing of boxes, which csan's side does."""
-    from detectron2.checkpoint import DetectionCheckpointer
     from detectron2.modeling import build_model
 
     model = build_model(zoo_config()).eval()
-    DetectionCheckpointer(model).load(str(weights))
+    model.load_state_dict(read_checkpoint(weights), strict=False)  # all but the anchors, which it computes
     model.to(device)
     return lambda number: [stock_inference(model, photo, 600) for photo in photos[number]]
 
