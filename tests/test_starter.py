@@ -40,7 +40,8 @@ def test_with_no_run_it_captions_real_photos_and_says_so(csan, data):
 def test_full_size_photos_are_prepared_as_its_training_photos_were(data):
     """Those were squashed to 224 x 224 and saved as JPEG."""
     extractor = Extractor(read_info(STARTER).extractor, Compute("cpu", "float32"))
-    for path in sorted((data / "coco-sample" / "images").iterdir())[:3]:
+    photos = sorted((data / "coco-sample" / "images").iterdir(), key=lambda path: np.divide(*Image.open(path).size))
+    for path in (photos[0], photos[-1]):  # the tallest and the widest, where a crop would lose the most
         photo = Image.open(path).convert("RGB")
         photo.resize((224, 224)).save(squashed := io.BytesIO(), "JPEG", quality=90)
         full, *others = (
