@@ -8,10 +8,10 @@ import torch
 from csan.data.images import Images
 from csan.data.vocabulary import BOS, EOS, PAD, UNK
 from csan.device import Compute
-from csan.models.options import BASES, DecodeOptions
+from csan.models.options import BASES, DecodeOptions, ModelOptions
 from csan.models.rows import Rows
 from csan.models.teacher import Captions, teacher_force
-from csan.models.two_pass import decode
+from csan.models.two_pass import TwoPass, decode
 from csan.training import losses, update
 from csan.training.options import TrainOptions
 from csan.training.reward import Reward
@@ -79,6 +79,18 @@ def test_the_second_pass_trains_the_base_only_when_asked(base, into_base):
     losses.cross_entropy(model, tiny_batch(), TrainOptions(base_gradients=into_base))["second"].loss.backward()
     assert (model.base.region_layer.weight.grad is not None) == into_base
     assert (model.base.embedding.weight.grad is not None) == into_base
+
+
+def test_a_step_moves_wide_features_regions_no_further_than_narrow_ones():
+    moved = []
+    for width in (384, 2048):
+        torch.manual_seed(0)
+        model, features = TwoPass(ModelOptions(width=8), 9, width, 4), 5 + 3 * torch.randn(1, 50, width)
+        model.standardise_like(features[0])
+        model.base.region_layer.bias.data.zero_()
+        model.base.region_layer.weight.data[:] = 0.01 * (features[0, 0] - model.centre).sign()  # Adam's first step
+        moved.append(model.project(Images(features, None)).regions[0, 0, 0].item())
+    assert moved[1] == pytest.approx(moved[0], rel=0.1)
 
 
 def test_draft_noise_replaces_words_and_nothing_else():

@@ -17,6 +17,7 @@ from csan.models.search import Found, Voice, beam_search, rollout
 
 # Decoding may run a little past the longest training caption: 20 steps for COCO's 16 words.
 EXTRA_STEPS = 4
+_TUNED_FEATURE_WIDTH = 384  # the features on which the default learning rate was chosen
 
 
 def _lookup(entry: str) -> Any:
@@ -55,7 +56,10 @@ class TwoPass(nn.Module):
         A linear layer follows, so this changes where training starts and not what the model can express.
         """
         self.centre.copy_(sample.mean(0))
-        self.scale.copy_(1 / (sample - self.centre).square().mean().sqrt().clamp(min=1e-6))
+        # Adam moves every weight by about the rate, so a layer's output moves in proportion to its inputs' number.
+        # Unscaled, 2048-wide features grow until they saturate the attention.
+        damping = min(_TUNED_FEATURE_WIDTH / len(self.centre), 1)
+        self.scale.copy_(damping / (sample - self.centre).square().mean().sqrt().clamp(min=1e-6))
 
     def project(self, images: Images) -> Projected:
         features = images.features.to(self.centre.dtype, copy=True).sub_(self.centre).mul_(self.scale)
