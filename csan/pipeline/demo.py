@@ -19,6 +19,7 @@ _PHOTOS = ("camera.png", "motorcycle_left.png", "chelsea.png")
 _MARK = "README.txt"
 _ABOUT = b"`csan demo` drew these scenes and generated their captions. Delete the folder whenever you like.\n"
 _RECIPE = {"extractor": "grid", "image_size": SIZE, "regions": "16", "width": 64, "epochs": 15, "validate_every": 5}
+_RECIPE |= {"length_penalty": 1.0}  # or the three-word captions win, and BLEU-4 has nothing to count
 
 
 def prepare(folder: Path) -> None:
