@@ -44,6 +44,11 @@ def write_bytes(path: Path, content: bytes) -> None:
         temporary.write_bytes(content)
 
 
+def write_if_changed(path: Path, content: bytes) -> None:
+    if not path.is_file() or path.read_bytes() != content:
+        write_bytes(path, content)
+
+
 def write_json(path: Path, value: object) -> None:
     write_bytes(path, json.dumps(value, indent=1).encode() + b"\n")
 
@@ -120,3 +125,8 @@ def relative_to(path: Path, folder: Path) -> str:
 def is_litter(name: str) -> bool:
     """Hidden files, and what macOS, Office and NAS boxes leave in folders."""
     return name.startswith((".", "~$")) or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+
+
+def is_taken(folder: Path) -> bool:
+    """Whether writing a folder here would mix with what someone else keeps there."""
+    return folder.is_file() or (folder.is_dir() and any(not is_litter(each.name) for each in folder.iterdir()))

@@ -15,8 +15,9 @@ import typer
 
 import csan
 from csan import ranks
+from csan.models.options import DecodeOptions
 from csan.options import Options, flag, value_type
-from csan.pipeline.settings import KEYS, Settings
+from csan.pipeline.settings import KEYS, MachineOptions, Settings
 
 app = typer.Typer(
     help="From a folder of photos to a trained captioner and its captions.\n\nNew here? Try: csan demo",
@@ -36,6 +37,8 @@ Models = Annotated[
         "--model", help="A run folder, a model file or `starter`; repeat for an ensemble. Default: the newest run."
     ),
 ]
+
+DECODING = (DecodeOptions, "seed", MachineOptions)
 
 # Options that become settings, besides those that the option classes declare.
 _PATHS: dict[str, Any] = {

@@ -7,18 +7,16 @@ from typing import Annotated
 import typer
 
 from csan.cli import show
-from csan.cli.app import Json, Models, Overwrite, command
+from csan.cli.app import DECODING, Json, Models, Overwrite, command
 from csan.errors import CsanError
 from csan.extract.options import ExtractOptions
-from csan.models.options import DecodeOptions
-from csan.pipeline.settings import MachineOptions, Settings
+from csan.pipeline.settings import Settings
 
-_DECODING = (DecodeOptions, "seed", MachineOptions)
 Extractor = Annotated[str | None, typer.Option(help="For a model trained on imported features: what made them.")]
 Weights = Annotated[str | None, typer.Option(help="The extractor's weights, if they have moved.")]
 
 
-@command(*_DECODING, example="csan caption photo.jpg\n  csan caption album/ --output captions.csv")
+@command(*DECODING, example="csan caption photo.jpg\n  csan caption album/ --output captions.csv")
 def caption(
     settings: Settings,
     photos: Annotated[list[Path] | None, typer.Argument(metavar="PHOTO_OR_FOLDER...", help="What to caption.")] = None,
@@ -60,7 +58,7 @@ def caption(
     show.fail_if_left_out(failed)
 
 
-@command(*_DECODING, example="csan explain photo.jpg --output why.png")
+@command(*DECODING, example="csan explain photo.jpg --output why.png")
 def explain(
     settings: Settings,
     photo: Annotated[Path, typer.Argument(metavar="PHOTO", help="The photo.")],
@@ -77,7 +75,7 @@ def explain(
 
 
 @command(
-    *_DECODING, example="csan submit val.h5 test.h5 --images captions_val2014.json --images image_info_test2014.json"
+    *DECODING, example="csan submit val.h5 test.h5 --images captions_val2014.json --images image_info_test2014.json"
 )
 def submit(
     settings: Settings,

@@ -6,15 +6,12 @@ from typing import Annotated
 import typer
 
 from csan.cli import show
-from csan.cli.app import Json, Metrics, Overwrite, Split, command
+from csan.cli.app import DECODING, Json, Metrics, Overwrite, Split, command
 from csan.data.options import TableOptions
-from csan.models.options import DecodeOptions
-from csan.pipeline.settings import MachineOptions, Settings
-
-_DECODING = (DecodeOptions, "seed", MachineOptions)
+from csan.pipeline.settings import Settings
 
 
-@command("features", "captions", "splits", *_DECODING, TableOptions, example="csan evaluate --split val", parallel=True)
+@command("features", "captions", "splits", *DECODING, TableOptions, example="csan evaluate --split val", parallel=True)
 def evaluate(
     settings: Settings,
     run: Annotated[list[Path] | None, typer.Option(help="A run; repeat for an ensemble. Default: the newest.")] = None,
@@ -54,7 +51,7 @@ def score(
     show.fail_if_unavailable(scores.failed)
 
 
-@command("captions", *_DECODING, TableOptions, example="csan compare a.json b.json --captions captions_val2014.json")
+@command("captions", *DECODING, TableOptions, example="csan compare a.json b.json --captions captions_val2014.json")
 def compare(
     settings: Settings,
     a: Annotated[Path, typer.Argument(metavar="A", help="A results file or a run.")],
@@ -75,7 +72,7 @@ def compare(
     show.fail_if_unavailable(result.a.failed | result.b.failed)
 
 
-@command(*_DECODING, example="csan report --run runs/a --run runs/b")
+@command(*DECODING, example="csan report --run runs/a --run runs/b")
 def report(
     settings: Settings,
     run: Annotated[list[Path] | None, typer.Option(help="A run; repeat to set several side by side.")] = None,

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -94,9 +95,7 @@ def _long_sidecar(photo: Path) -> Path:
 
 def write_sidecars(results: Iterable["Captioned"], photos: Sequence[Path]) -> None:
     """photo.txt; or photo.jpg.txt, where a.jpg and a.png would share one."""
-    stems: dict[Path, int] = {}
-    for photo in photos:
-        stems[photo.with_suffix("")] = stems.get(photo.with_suffix(""), 0) + 1
+    stems = Counter(photo.with_suffix("") for photo in photos)
     written = 0
     for image, captions in results:
         photo = Path(image)

@@ -6,7 +6,7 @@ from pathlib import Path
 from csan import console
 from csan.errors import CsanError
 from csan.extract.options import ExtractOptions
-from csan.files import is_litter, write_bytes
+from csan.files import is_taken, write_bytes
 from csan.metrics.scores import NATIVE
 from csan.pipeline.caption import Captioned, caption_photos, load_models
 from csan.pipeline.evaluate import Evaluation
@@ -24,11 +24,7 @@ _RECIPE |= {"length_penalty": 1.0}  # or the three-word captions win, and BLEU-4
 
 def prepare(folder: Path) -> None:
     ours = (folder / _MARK).is_file() and (folder / _MARK).read_bytes() == _ABOUT
-    if (
-        not ours
-        and folder.exists()
-        and (folder.is_file() or any(not is_litter(each.name) for each in folder.iterdir()))
-    ):
+    if not ours and is_taken(folder):
         raise CsanError(f"{folder} already exists and is not the demo's. Choose another with --folder.")
     write_bytes(folder / _MARK, _ABOUT)
 
@@ -42,9 +38,10 @@ def sample_photos() -> list[Path]:
 
 def first_captions(folder: Path, machine: Settings) -> list[Captioned]:
     """The starter model on real photos, which are copied into `folder` for the user to look at."""
-    photos = [folder / "photos" / each.name for each in sample_photos()]
-    for source, target in zip(sample_photos(), photos, strict=True):
-        write_bytes(target, source.read_bytes())
+    photos = []
+    for source in sample_photos():
+        photos.append(folder / "photos" / source.name)
+        write_bytes(photos[-1], source.read_bytes())
     console.note("demo: captioning real photos with the starter model. It knows mostly people and dogs.")
     return list(caption_photos(photos, load_models(["starter"], machine), ExtractOptions(), machine, []))
 

@@ -9,7 +9,7 @@ from csan import console, ranks
 from csan.data.entries import SPLITS, split_named
 from csan.data.options import TableOptions
 from csan.errors import CsanError, some, unknown
-from csan.files import digest, read_cached, write_bytes, write_json
+from csan.files import digest, read_cached, write_if_changed, write_json
 from csan.metrics.habits import habits, sentence, share_changed
 from csan.metrics.scores import NATIVE, score
 from csan.metrics.significance import intervals, paired_difference
@@ -141,11 +141,9 @@ def _summary(
     corpus: Corpus, split: str, folder: Path, captions: dict[str, list[str]], metrics: Sequence[str]
 ) -> dict[str, Any]:
     entries = list(corpus.splits[split].values())
+    ids = [entry.name if entry.number is None else entry.number for entry in entries]
     for role in _FILES:
-        ids = [entry.name if entry.number is None else entry.number for entry in entries]
-        content, path = results_bytes(zip(ids, captions[role], strict=True)), folder / f"{role}.json"
-        if not path.is_file() or path.read_bytes() != content:
-            write_bytes(path, content)
+        write_if_changed(folder / f"{role}.json", results_bytes(zip(ids, captions[role], strict=True)))
 
     key = {"captions": digest(captions), "references": corpus.captions_key(split, "train"), "metrics": list(metrics)}
     if summary := _cached(folder / "scores.json", key):

@@ -23,7 +23,6 @@ from csan.pipeline.runs import find_model
 @dataclass(frozen=True)
 class Extracted:
     ids: list[str]  # the photos given that now have features
-    new: int  # how many went through the network
     failed: dict[str, str]  # id to reason
 
 
@@ -125,7 +124,7 @@ def _finish(plan: _Plan, refused: dict[str, str], path: Path, folder: Path, prun
         console.note(
             f"It also keeps earlier photos that were not given now ({some(list(others), 3)}); --prune drops them."
         )
-    return Extracted(sorted(given), len(plan.todo) - len(refused), failed)
+    return Extracted(sorted(given), failed)
 
 
 def _not_given(old: dict[str, str], given: dict[str, str], failed: dict[str, str]) -> dict[str, str]:

@@ -38,12 +38,11 @@ def fit(plan: Plan, folder: Path, compute: Compute, tensorboard: bool) -> Progre
     examples = Examples(features, rows, references, info.max_length)
 
     validation = None
-    if held_out := plan.corpus.splits["val"]:
+    if len(held_out := plan.corpus.splits["val"]) > 1:  # CIDEr is always 0 on one image
         tokens = [[tokenize(caption) for caption in entry.captions] for entry in held_out.values()]
         seen = Sample(features, rows[: len(held_out)], plan.tokens[: len(held_out)], vocabulary)
-        if len(held_out) > 1:  # CIDEr is always 0 on one image
-            validation = Validation(Sample(features, list(held_out), tokens, vocabulary), seen, plan.fusions)
-    if validation is None:
+        validation = Validation(Sample(features, list(held_out), tokens, vocabulary), seen, plan.fusions)
+    else:
         console.warn("There are too few validation images to choose an epoch, so the last one is kept.")
 
     trainer = Trainer(_first_model(plan, examples), info, examples, validation, plan.options, compute, folder)

@@ -44,7 +44,7 @@ def import_features(sources: Sequence[Path], path: Path, options: ExtractOptions
             old = dict(zip(existing.ids, existing.hashes, strict=True))
             if read_cached(memo) == {"sources": stamps, "result": existing.digest}:
                 console.note(f"import: {path} is up to date ({count(len(old), 'image')}); nothing to do.")
-                return Extracted(existing.ids, 0, {})
+                return Extracted(existing.ids, {})
 
         given, new, failed = _read_all(files, path, extractor, width)
         if not given:
@@ -57,7 +57,7 @@ def import_features(sources: Sequence[Path], path: Path, options: ExtractOptions
             with contextlib.suppress(CsanError):  # a read-only cache costs only time
                 write_json(memo, {"sources": stamps, "result": FeatureFile(path).digest})
     console.note(f"import: {path} holds {count(len(old | given), 'image')} ({new:,} read now).")
-    return Extracted(sorted(given), new, failed)
+    return Extracted(sorted(given), failed)
 
 
 def _stamp(file: Path) -> tuple[int, int, int]:

@@ -8,7 +8,7 @@ from csan.pipeline.corpus import DEFAULT_FEATURES, find_captions
 from csan.pipeline.evaluate import Evaluation, evaluate
 from csan.pipeline.extract import Extracted, extract, extractor_of
 from csan.pipeline.runs import Run
-from csan.pipeline.settings import GROUPS, Settings
+from csan.pipeline.settings import Settings
 from csan.pipeline.train import train
 
 
@@ -16,8 +16,7 @@ def run_all(
     images: Path, settings: Settings, metrics: Sequence[str], overwrite: bool = False, tensorboard: bool = False
 ) -> tuple[Extracted, Run, Evaluation]:
     # Meet a mistake in the settings or the captions now, and not after hours of extraction.
-    for group in GROUPS:
-        settings.get(group)
+    settings.check()
     find_captions(settings, images)
 
     features = settings.path("features") or DEFAULT_FEATURES

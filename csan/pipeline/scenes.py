@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-from csan.files import write_bytes
+from csan.files import write_if_changed
 
 SIZE = 112
 COLOURS = {"red": "#d62728", "green": "#2ca02c", "blue": "#1f5fd6", "yellow": "#f2cf1d"}
@@ -39,16 +39,11 @@ def draw_scenes(folder: Path, count: int, seed: int = 0) -> None:
         number = chance.choice((1, 2))
         picture, content = draw_scene(chance, colour, shape, ground, number), io.BytesIO()
         picture.save(content, "PNG")
-        _write_if_changed(folder / "images" / name, content.getvalue())
+        write_if_changed(folder / "images" / name, content.getvalue())
         rows.writerows(
             (name, wording.format(colour=colour, shape=shape, ground=ground)) for wording in _WORDING[number]
         )
-    _write_if_changed(folder / "captions.csv", table.getvalue().encode())
-
-
-def _write_if_changed(path: Path, content: bytes) -> None:
-    if not path.is_file() or path.read_bytes() != content:
-        write_bytes(path, content)
+    write_if_changed(folder / "captions.csv", table.getvalue().encode())
 
 
 def draw_scene(chance: random.Random, colour: str, shape: str, ground: str, number: int) -> Image.Image:

@@ -64,6 +64,10 @@ class Settings:
         merged = dict(defaults or {}) | self.values
         return group(**{spec.name: merged[spec.name] for spec in fields(group) if spec.name in merged})
 
+    def check(self) -> None:
+        for group in GROUPS:
+            self.get(group)
+
     def path(self, key: str) -> Path | None:
         return Path(self.values[key]).expanduser() if key in self.values else None
 
@@ -95,8 +99,7 @@ def checked(table: Mapping[str, Any], where: object) -> dict[str, Any]:
             several = value if key == "captions" and isinstance(value, list) else [value]
             if key in PATHS and not all(isinstance(each, str) for each in several):
                 raise CsanError(f"{key} takes a path in quotes, not {value!r}.")
-        for group in GROUPS:
-            Settings(values).get(group)
+        Settings(values).check()
     except CsanError as error:
         raise CsanError(f"{where}: {error}") from None
     return values

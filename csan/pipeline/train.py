@@ -9,7 +9,7 @@ from typing import Any
 from csan import console, ranks
 from csan.data.options import TableOptions
 from csan.errors import CsanError, NewerFormat, some
-from csan.files import digest, is_litter, lock, read_cached, relative_to, write_json
+from csan.files import digest, is_taken, lock, read_cached, relative_to, write_json
 from csan.model_file import read_weights
 from csan.pipeline.cache import changes
 from csan.pipeline.corpus import load_corpus
@@ -42,9 +42,9 @@ def train(
     return run
 
 
-def default_folder(plan: Plan, parent: Path = RUNS) -> Path:
+def default_folder(plan: Plan) -> Path:
     """Named by its key, so other settings or data never overwrite it, and going back to them costs nothing."""
-    return parent / f"{plan.info.options.base}-{plan.info.options.second_pass}-{digest(plan.key)[:8]}"
+    return RUNS / f"{plan.info.options.base}-{plan.info.options.second_pass}-{digest(plan.key)[:8]}"
 
 
 def _prepare(folder: Path, plan: Plan, settings: Settings, overwrite: bool) -> Run:
@@ -69,7 +69,7 @@ def _prepare(folder: Path, plan: Plan, settings: Settings, overwrite: bool) -> R
             (folder / name).unlink(missing_ok=True)
         for name in (EVALUATIONS, "tensorboard"):
             shutil.rmtree(folder / name, ignore_errors=True)
-    elif folder.is_file() or (folder.is_dir() and any(not is_litter(each.name) for each in folder.iterdir())):
+    elif is_taken(folder):
         raise CsanError(f"{folder} already exists and is not a run. Choose a new or empty folder for --run.")
     elif earlier := run_folders():
         changed = changes(read_cached(earlier[0] / RECORD).get("key", {}), plan.key)
@@ -82,8 +82,6 @@ def _prepare(folder: Path, plan: Plan, settings: Settings, overwrite: bool) -> R
 
 
 def _reuse(run: Run, inputs: dict[str, Any]) -> Run:
-    if not (run.folder / STATE).exists() and not run.finished:
-        return Run.write(run.folder, **run.record | {"inputs": inputs})
     for name in (MODEL, BASE) if run.finished else ():
         try:
             read_weights(run.folder / name)
