@@ -4,8 +4,13 @@ from pathlib import Path
 
 import pytest
 
+from csan.pipeline.corpus import load_corpus
+from csan.pipeline.settings import Settings
 from csan.pipeline.study_file import read_study
 from csan.report.tables import TextTable, comma_separated, latex, markdown
+from studies.draft_use import swapped_scores
+
+from .toys import QUICK
 
 STUDY = """
 seeds = [0, 1]
@@ -71,6 +76,14 @@ def test_a_mistake_is_met_before_anything_trains(csan, toy, old, new, message):
 )
 def test_the_committed_studies_load(path):
     assert all(table.rows for table in read_study(path))
+
+
+def test_swapping_an_input_costs_only_what_the_second_pass_reads(csan, toy):
+    csan("train", *QUICK, "--epochs", 20, "--second-pass", "csaa", "--keep", "second", "--run", "run")
+    own = csan("evaluate", "--split", "val", "--json", "--precision", "float32").json["final"]["CIDEr"]
+    scores = swapped_scores(Path("run/model.safetensors"), load_corpus(Settings({})))
+    assert scores["the draft's words"] < own / 2
+    assert scores["the regions"] == scores["nothing"] == pytest.approx(own)
 
 
 def test_labels_stay_text_in_every_format():

@@ -1,0 +1,71 @@
+"""What a trained second pass relies on: swap each of its inputs for another photo's, and see what its score loses.
+
+python studies/draft_use.py RUN_OR_MODEL --features feats.h5 --captions Flickr8k/Flickr8k.token.txt
+"""
+
+import argparse
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from csan.data.batches import chunks, read_images
+from csan.data.tokens import tokenize
+from csan.metrics.cider import cider
+from csan.metrics.ngrams import Overlap
+from csan.model_file import load_model
+from csan.models.decoder import Draft
+from csan.models.layers import one_pass
+from csan.models.options import DecodeOptions
+from csan.models.search import Voice, beam_search
+from csan.pipeline.corpus import Corpus, load_corpus
+from csan.pipeline.plan import check_features
+from csan.pipeline.runs import find_model
+from csan.pipeline.settings import Settings
+
+# Each takes a photo's own draft and another photo's.
+SWAPS: dict[str, Callable[[Draft, Draft], Draft]] = {
+    "nothing": lambda own, other: own,
+    "the draft's words": lambda own, other: own._replace(words=other.words),
+    "the draft's summary": lambda own, other: own._replace(summary=other.summary),
+    "the regions": lambda own, other: own._replace(memory=other.memory),
+}
+
+
+@torch.no_grad()
+def swapped_scores(path: Path, corpus: Corpus) -> dict[str, float]:
+    """The second pass's validation CIDEr, at beam 3, for each of SWAPS."""
+    info, model = load_model(path, torch.device("cpu"))
+    check_features(info, corpus.features, path)
+    if model.second is None:
+        raise SystemExit(f"{path} has no second pass.")
+    rows = list(corpus.splits["val"])
+    # Half the split away, as neighbours in a data set are often of one scene.
+    others = rows[len(rows) // 2 :] + rows[: len(rows) // 2]
+    captions = defaultdict(list)
+    with corpus.features as features, one_pass(model):
+        for pair in zip(chunks(rows, 64), chunks(others, 64), strict=True):
+            own, other = (model.draft(model.project(read_images(features, batch))) for batch in pair)
+            for name, swap in SWAPS.items():
+                voice = Voice(model.second, model.second.encode(swap(own, other)))
+                found = beam_search([voice], len(own.words), model.steps, DecodeOptions())
+                captions[name] += [info.vocabulary.decode(words) for words in found.words[:, 0].tolist()]
+    references = [[tokenize(caption) for caption in entry.captions] for entry in corpus.splits["val"].values()]
+    return {name: float(cider(Overlap.of_tokens(each, references)).mean()) for name, each in captions.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    for name in ("features", "captions", "splits"):
+        parser.add_argument(f"--{name}")
+    given = vars(parser.parse_args())
+    path = find_model(given.pop("model"))
+    print("| taken from another photo | validation CIDEr |\n| --- | ---: |")
+    for name, score in swapped_scores(path, load_corpus(Settings(given))).items():
+        print(f"| {name} | {100 * score:.1f} |")
+
+
+if __name__ == "__main__":
+    main()
