@@ -27,7 +27,7 @@ from csan.training.options import TrainOptions
 from csan.training.reward import Reward
 from csan.training.validation import write
 
-OPTIONS = TrainOptions(label_smoothing=0.0, weight_decay=0.0)
+OPTIONS = TrainOptions(label_smoothing=0.0, weight_decay=0.0, sample_temperature=1.0)  # as the peer's
 
 
 def _model(compute: Compute, second: str = "none") -> TwoPass:

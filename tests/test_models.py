@@ -1,7 +1,5 @@
 """One set of tests over every pair of base and second pass."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 
@@ -121,11 +119,12 @@ def test_a_self_critical_step_reaches_every_decoder(base, second, baseline):
     assert all(weight.grad.isfinite().all() for weight in model.parameters())
 
 
+@pytest.mark.parametrize("temperature", [1.0, 0.6])
 @pytest.mark.parametrize("baseline", ["mean", "greedy"])
-def test_self_critical_loss_equals_its_formula(baseline):
+def test_self_critical_loss_equals_its_formula(baseline, temperature):
     model, batch, calls = tiny_model(second="none"), tiny_batch(), []
     reward = Reward(batch.references)
-    options = replace(TrainOptions(baseline=baseline), samples=3)
+    options = TrainOptions(baseline=baseline, samples=3, sample_temperature=temperature)
     term = losses.self_critical(model, batch, options, lambda *given: calls.append(given[0]) or reward(*given))["base"]
     rewards, expected = reward(calls[-1], batch.references), 0
     for row, words in enumerate(calls[-1].tolist()):
@@ -139,7 +138,7 @@ def test_self_critical_loss_equals_its_formula(baseline):
         others = (
             (rewards[image].sum() - own) / 2 if baseline == "mean" else reward(calls[0], batch.references)[image, 0]
         )
-        expected -= (own - others) * logits.log_softmax(1)[range(len(words)), words].sum()
+        expected -= (own - others) * (logits / temperature).log_softmax(1)[range(len(words)), words].sum()
     assert expected != 0
     assert term.loss.item() == pytest.approx(expected.item(), rel=1e-4)
     assert term.tokens == (calls[-1] != PAD).sum()

@@ -131,6 +131,14 @@ def test_self_critical_training_from_a_run_uses_the_new_rate_and_raises_the_rewa
     assert all(log()[-1][key] > 1.2 * log()[1][key] for key in ("base_reward", "second_reward"))
 
 
+def test_self_critical_options_make_another_run_only_when_that_stage_runs(csan, toy):
+    other = ("--self-critical-lr", 0.003, "--samples", 2, "--sample-temperature", 1, "--baseline", "greedy")
+    assert csan("train", *QUICK).out == csan("train", *QUICK, *other).out
+    critical = (*QUICK, "--self-critical-epochs", 1, "--run", "r")
+    csan("train", *critical)
+    assert "sample_temperature" in csan.error("train", *critical, "--sample-temperature", 1)
+
+
 def test_a_missing_or_unfitting_start_is_an_error(csan, toy):
     assert "no model or run gone" in csan.error("train", "--from", "gone")
     assert "--from MODEL" in csan.error("train", "--epochs", 0)

@@ -18,7 +18,7 @@ from csan.pipeline.presets import size_defaults, training_defaults
 from csan.pipeline.runs import find_model
 from csan.pipeline.settings import Settings
 from csan.pipeline.vocab import Words
-from csan.training.options import KEEP, TrainOptions
+from csan.training.options import KEEP, TrainOptions, in_effect
 
 _FIXED_BY_WEIGHTS = ("base", "width", "attention_width", "refiner_layers")
 
@@ -72,7 +72,7 @@ def make_plan(settings: Settings, corpus: Corpus) -> Plan:
     if not words.vocabulary.words:
         raise CsanError(f"No word occurs {words.min_count} times in the training captions. Lower --min-count.")
 
-    resolved = asdict(model) | asdict(options) | asdict(data) | {"min_count": words.min_count}
+    resolved = in_effect(asdict(model) | asdict(options) | asdict(data) | {"min_count": words.min_count})
     features = corpus.features
     key = {"settings": resolved, **corpus.key(), "starting model": model_digest(start) if start else None}
     # With no validation split to choose on, the mean of both passes is the safest guess.

@@ -19,6 +19,7 @@ _UP_DOWN = {
     "scheduled_sampling": 0.25,
     "average": 0.0,
     "self_critical_lr": 5e-5,
+    "sample_temperature": 1.0,
 }
 PRESETS: dict[str, dict[str, Any]] = {
     # Section 4.2 as printed. It gives no layer sizes, so they are BUTD's.

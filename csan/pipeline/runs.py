@@ -11,6 +11,7 @@ from csan import console
 from csan.errors import CsanError, check_version
 from csan.files import read_cached, read_json, write_json
 from csan.training.layout import MODEL
+from csan.training.options import in_effect
 
 FORMAT = "csan-run"
 VERSION = 1
@@ -51,7 +52,7 @@ class Run:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return dict(self.record["key"]["settings"])
+        return in_effect(self.record["key"]["settings"])
 
     @property
     def inputs(self) -> dict[str, Any]:

@@ -54,7 +54,7 @@ def _prepare(folder: Path, plan: Plan, settings: Settings, overwrite: bool) -> R
         run = Run.open(folder)
         for stale in [*folder.glob(".*.[0-9]*.tmp"), *folder.glob(".tmp??????")]:  # ours and safetensors', after a kill
             stale.unlink()
-        changed = changes(run.record["key"], plan.key)
+        changed = changes(run.record["key"] | {"settings": run.settings}, plan.key)
         if not changed and not overwrite:
             return _reuse(run, inputs)
         if not overwrite and any((folder / name).exists() for name in (MODEL, STATE)):

@@ -84,7 +84,9 @@ def self_critical(model: TwoPass, batch: Batch, options: TrainOptions, reward: R
                     words = rollout([Voice(decoder, memory)], Rows.full(images, 1, device), model.steps).words
                     greedy[name] = reward(words, batch.references)
         for name, decoder, memory in passes(model, batch, options):
-            samples = rollout([Voice(decoder, memory)], Rows.full(images, options.samples, device), model.steps, 1.0)
+            rows = Rows.full(images, options.samples, device)
+            # Label smoothing leaves a random word in most samples at temperature 1, and their rewards are then noise.
+            samples = rollout([Voice(decoder, memory)], rows, model.steps, options.sample_temperature)
             rewards = reward(samples.words, batch.references)  # (B, samples)
             baseline = greedy[name] if greedy else (rewards.sum(1, keepdim=True) - rewards) / (options.samples - 1)
             loss = -((rewards - baseline).flatten() * samples.policy_log_probs).sum()

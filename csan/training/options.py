@@ -1,12 +1,14 @@
 """How a model is trained. Needs no torch."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from csan.errors import CsanError
 from csan.options import Options, option
 
 # The ways of decoding that compete to be the final model, as the base's share of each word's probability.
 KEEP = {"best": (1.0, 0.5, 0.0), "fused": (0.5,), "second": (0.0,)}
+_SELF_CRITICAL = ("self_critical_lr", "samples", "sample_temperature", "baseline")
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,9 @@ class TrainOptions(Options):
     freeze_base: bool = option(False, "With --from: train the second pass only.")
     copy_base: bool = option(False, "With --from: start a new second pass from the base's layers.")
     self_critical_epochs: int = option(0, "Self-critical epochs, after cross-entropy.", 0, 100_000)
-    self_critical_lr: float = option(1e-4, "Their learning rate.", 1e-12, 1e6)
+    self_critical_lr: float = option(2e-4, "Their learning rate.", 1e-12, 1e6)
     samples: int = option(5, "Samples an image in a self-critical step.", 1, 256)
+    sample_temperature: float = option(0.6, "The temperature that they are drawn at.", 0.01, 100)
     baseline: str = option("mean", "What a sample's reward is compared with.", choices=("mean", "greedy"))
     keep: str = option("best", "The final model: whichever validates best, or a fixed one.", choices=KEEP)
     validate_every: int = option(1, "Epochs between validations; each stage's last is always validated.", 1)
@@ -44,3 +47,9 @@ class TrainOptions(Options):
             raise CsanError("--baseline mean needs --samples 2 or more. Raise it, or use --baseline greedy.")
         if self.freeze_base and self.base_gradients:
             raise CsanError("--freeze-base and --base-gradients contradict each other. Leave one out.")
+
+
+def in_effect(settings: dict[str, Any]) -> dict[str, Any]:
+    """Without the options of a stage that does not run, so that changing one does not train the model again."""
+    unused = () if settings.get("self_critical_epochs") else _SELF_CRITICAL
+    return {name: value for name, value in settings.items() if name not in unused}
