@@ -40,9 +40,11 @@ class Ensemble:
     def write(self, images: Images, options: DecodeOptions) -> list[Written]:
         return write(self._voices(options), images, self.info.decoding(options), self.compute, drafts=True)
 
-    def write_rows(self, features: FeatureFile, rows: Sequence[int], options: DecodeOptions) -> list[Written]:
+    def write_rows(
+        self, features: FeatureFile, rows: Sequence[int], options: DecodeOptions, drafts: bool = True
+    ) -> list[Written]:
         check_features(self.info, features, self.paths[0])
-        return write_rows(self._voices(options), features, rows, self.info.decoding(options), self.compute, drafts=True)
+        return write_rows(self._voices(options), features, rows, self.info.decoding(options), self.compute, drafts)
 
 
 def seed_sampling(seed: int) -> None:

@@ -132,7 +132,8 @@ def _caption(
         for role, name in _FILES.items():
             models = Ensemble([run.model(name) for run in runs], settings.compute)
             seed_sampling(settings.values.get("seed", 0) + ranks.rank())
-            written = models.write_rows(features, rows, replace(options, fusion=1.0) if role == "base" else options)
+            final = role == "final"
+            written = models.write_rows(features, rows, options if final else replace(options, fusion=1.0), final)
             captions[role] = [models.text(each.captions[0]) for each in written]
     return captions | {"draft": [models.text(each.draft) for each in written]}
 

@@ -48,7 +48,7 @@ def submit(
             captions: dict[int, str] = {}
             for file in files:
                 own = [number for number in numbers if places[number][0] is file]
-                written = models.write_rows(file, [places[number][1] for number in own], options)
+                written = models.write_rows(file, [places[number][1] for number in own], options, drafts=False)
                 captions |= {number: models.text(each.captions[0]) for number, each in zip(own, written, strict=True)}
             content = results_bytes(sorted(captions.items()))
             _check_loads(info, content)
