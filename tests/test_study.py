@@ -2,15 +2,17 @@ import csv
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from csan.data.fingerprint import Fingerprint
 from csan.pipeline.corpus import load_corpus
 from csan.pipeline.settings import Settings
 from csan.pipeline.study_file import read_study
 from csan.report.tables import TextTable, comma_separated, latex, markdown
 from studies.draft_use import swapped_scores
 
-from .toys import QUICK
+from .toys import QUICK, write_features
 
 STUDY = """
 seeds = [0, 1]
@@ -28,7 +30,7 @@ row = [
 name = "critical"
 seeds = [0]
 split = "val"
-row = [{ label = "tuned", after = "butd", epochs = 0, self_critical_epochs = 1 }]
+row = [{ label = "tuned", after = "butd", epochs = 0, self_critical_epochs = 1, second_pass = "none" }]
 """
 
 
@@ -43,6 +45,7 @@ def test_a_study_shares_runs_resumes_and_reports_what_evaluate_does(csan, toy):
     assert len(list(Path("runs").glob("*/run.json"))) == 5
     assert [row["seeds"] for row in rows.values()] == ["2", "2", "2", "1", "1"]
     assert (rows["tuned"]["training"], rows["butd"]["training"]) == ("self-critical", "cross-entropy")
+    assert [label for label, row in rows.items() if row["CIDEr over its base"]] == ["butd + CSAN"]
     assert sorted(path.name for path in Path("tables").iterdir()) == ["s.csv", "s.md", "s.tex"]
 
     Path("csan.toml").unlink()
@@ -53,6 +56,15 @@ def test_a_study_shares_runs_resumes_and_reports_what_evaluate_does(csan, toy):
     assert rows["butd + CSAN"]["CIDEr"] == f"{(a + b) / 2:.1f} ± {abs(a - b) / 2**0.5:.1f}"
     both = csan("evaluate", *(each for run in runs for each in ("--run", run.out.strip())), "--json").json
     assert rows["two"]["CIDEr"] == f"{100 * both['base']['CIDEr']:.1f}"
+
+
+@pytest.mark.parametrize(("source", "shown"), [("facebook/dinov2-small", "grid"), ("some/other", "grid (other)")])
+def test_a_row_names_weights_that_are_not_its_extractors_default(csan, toy, source, shown):
+    features = {f"{index:03}.jpg": np.full((2, 4), index) for index in range(120)}
+    write_features("grid.h5", features, Fingerprint("grid", {}, "0" * 64, source))
+    Path("s.toml").write_text("table = [{ row = [{ width = 8, epochs = 1, batch_size = 64 }] }]")
+    (row,) = csv.DictReader(csan("study", "s.toml", "--features", "grid.h5", "--format", "csv").out.splitlines())
+    assert row["extractor"] == shown
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from csan import console, ranks
+from csan.data.fingerprint import Fingerprint
 from csan.errors import unknown
+from csan.extract.options import EXTRACTORS
 from csan.files import write_bytes
 from csan.model_file import count_weights, read_info
 from csan.pipeline.corpus import load_corpus
@@ -102,11 +104,27 @@ def _cells(table: Table, row: Row, outcomes: list[_Outcome]) -> list[str]:
     weights = row.ensemble * count_weights(run.model(), "base." if row.show == "base" else "")
     scores = [_spread([each["scores"][row.show].get(key) for each in summaries]) for key in _keys(table)]
     gains = [each["difference"]["CIDEr"] for each in summaries if "CIDEr" in each["difference"]]
-    gain = _spread([each["difference"] for each in gains], "+") if row.show == "final" and gains else ""
+    rewritten = row.show == "final" and info.options.second_pass != "none"
+    gain = _spread([each["difference"] for each in gains], "+") if rewritten and gains else ""
     if gain and len(gains) == 1:
         gain += f" ({100 * gains[0]['low']:+.1f} to {100 * gains[0]['high']:+.1f})"
     endings = f"{100 * statistics.mean(each['habits'][row.show]['bad_endings'] for each in summaries):.1f}"
-    return [row.label, info.extractor.name, regime, f"{weights / 1e6:.1f}", str(len(outcomes)), *scores, gain, endings]
+    return [
+        row.label,
+        _extractor(info.extractor),
+        regime,
+        f"{weights / 1e6:.1f}",
+        str(len(outcomes)),
+        *scores,
+        gain,
+        endings,
+    ]
+
+
+def _extractor(made: Fingerprint) -> str:
+    """With its weights, unless they are the default: another backbone moves scores more than another model does."""
+    usual = made.name not in EXTRACTORS or made.source in ("", EXTRACTORS[made.name].weights)
+    return made.name if usual else f"{made.name} ({Path(made.source).name})"
 
 
 def _spread(values: list[Any], sign: str = "") -> str:
