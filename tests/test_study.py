@@ -10,6 +10,7 @@ from csan.pipeline.corpus import load_corpus
 from csan.pipeline.settings import Settings
 from csan.pipeline.study_file import read_study
 from csan.report.tables import TextTable, comma_separated, latex, markdown
+from csan.training.validation import Validation
 from studies.draft_use import swapped_scores
 
 from .toys import QUICK, write_features
@@ -44,7 +45,7 @@ def test_a_study_shares_runs_resumes_and_reports_what_evaluate_does(csan, toy):
     rows = {row["model"]: row for row in csv.DictReader(result.out.splitlines())}
     assert len(list(Path("runs").glob("*/run.json"))) == 5
     assert [row["seeds"] for row in rows.values()] == ["2", "2", "2", "1", "1"]
-    assert (rows["tuned"]["training"], rows["butd"]["training"]) == ("self-critical", "cross-entropy")
+    assert rows["butd"]["training"] == "cross-entropy"
     assert [label for label, row in rows.items() if row["CIDEr over its base"]] == ["butd + CSAN"]
     assert sorted(path.name for path in Path("tables").iterdir()) == ["s.csv", "s.md", "s.tex"]
 
@@ -56,6 +57,16 @@ def test_a_study_shares_runs_resumes_and_reports_what_evaluate_does(csan, toy):
     assert rows["butd + CSAN"]["CIDEr"] == f"{(a + b) / 2:.1f} ± {abs(a - b) / 2**0.5:.1f}"
     both = csan("evaluate", *(each for run in runs for each in ("--run", run.out.strip())), "--json").json
     assert rows["two"]["CIDEr"] == f"{100 * both['base']['CIDEr']:.1f}"
+
+
+@pytest.mark.parametrize(("after", "shown"), [(0.6, "self-critical"), (0.4, "self-critical, not kept")])
+def test_a_row_says_when_its_self_critical_stage_was_not_kept(csan, toy, monkeypatch, after, shown):
+    scores = iter([0.5, after])
+    monkeypatch.setattr(Validation, "__call__", lambda *_: ({1.0: next(scores)}, {}))
+    settings = "width = 8, epochs = 1, self_critical_epochs = 1, batch_size = 64, second_pass = 'none'"
+    Path("s.toml").write_text(f"table = [{{ row = [{{ {settings} }}] }}]")
+    (row,) = csv.DictReader(csan("study", "s.toml", "--format", "csv").out.splitlines())
+    assert row["training"] == shown
 
 
 @pytest.mark.parametrize(("source", "shown"), [("facebook/dinov2-small", "grid"), ("some/other", "grid (other)")])

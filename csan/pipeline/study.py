@@ -100,7 +100,7 @@ def _cells(table: Table, row: Row, outcomes: list[_Outcome]) -> list[str]:
         return [row.label, "", "not run", *[""] * (len(_header(table)) - 3)]
     run, summaries = outcomes[0].runs[0], [outcome.summary for outcome in outcomes]
     info = read_info(run.model())
-    regime = "self-critical" if run.settings["self_critical_epochs"] else "cross-entropy"
+    regime = _regime([each for outcome in outcomes for each in outcome.runs], row.show)
     weights = row.ensemble * count_weights(run.model(), "base." if row.show == "base" else "")
     scores = [_spread([each["scores"][row.show].get(key) for each in summaries]) for key in _keys(table)]
     gains = [each["difference"]["CIDEr"] for each in summaries if "CIDEr" in each["difference"]]
@@ -119,6 +119,14 @@ def _cells(table: Table, row: Row, outcomes: list[_Outcome]) -> list[str]:
         gain,
         endings,
     ]
+
+
+def _regime(runs: list[Run], show: str) -> str:
+    """Of the weights that were scored: a self-critical stage that does not help on validation is not kept."""
+    if not runs[0].settings["self_critical_epochs"]:
+        return "cross-entropy"
+    lost = sum(run.record["best"][show]["epoch"] <= run.settings["epochs"] for run in runs)
+    return "self-critical" + ("" if not lost else ", not kept" if lost == len(runs) else ", not always kept")
 
 
 def _extractor(made: Fingerprint) -> str:
