@@ -69,5 +69,6 @@ def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
             found += changes(before, after)
         elif before != after:
             hashed = any(isinstance(value, str) and len(value) == 64 for value in (before, after))
-            found.append(f"the {name}" if hashed else f"{name} ({before} to {after})")
+            shown = ["unset" if value is None else str(value) for value in (before, after)]
+            found.append(f"the {name}" if hashed else f"{name} ({' to '.join(shown)})")
     return found

@@ -49,8 +49,9 @@ def fit(plan: Plan, folder: Path, compute: Compute, tensorboard: bool) -> Progre
     cut = sum(len(caption) > info.max_length + 1 for each in references for caption in each)
     console.note(
         f"train: {info.options.base} + {info.options.second_pass}, width {info.options.width} "
-        f"({sum(each.numel() for each in trainer.model.parameters()) / 1e6:.1f} M weights), {trainer.epochs} epochs of "
-        f"{trainer.steps:,} steps ({compute}), in {folder}. {cut:,} captions are cut to {info.max_length} words."
+        f"({sum(each.numel() for each in trainer.model.parameters()) / 1e6:.1f} M weights), "
+        f"{console.count(trainer.epochs, 'epoch')} of {console.count(trainer.steps, 'step')} ({compute}), "
+        f"in {folder}. {cut:,} captions are cut to {info.max_length} words."
     )
     with features, _board(folder, tensorboard) as plot:
 
