@@ -90,6 +90,8 @@ def decoders(model, images):
 
 def start(*arguments, prelude="", **more):
     """csan in a process of its own, after some Python."""
+    # A test run started in the background inherits an ignored Ctrl-C.
+    prelude = f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n{prelude}"
     command = [sys.executable, "-c", f"{prelude}\nfrom csan.cli import main\nmain()", *map(str, arguments)]
     environment = os.environ | {"OMP_NUM_THREADS": "1"} | more.pop("env", {})
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment, **more)
