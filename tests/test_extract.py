@@ -152,6 +152,22 @@ def test_real_weights_give_the_same_alone_in_a_batch_and_in_bfloat16(name):
     assert cosines.mean() >= 0.99
 
 
+def test_a_backbone_without_a_class_token_gives_the_whole_photo_by_its_own_pooling():
+    from transformers import SiglipVisionConfig, SiglipVisionModel
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    stock = SiglipVisionModel(SiglipVisionConfig(**sizes, image_size=32)).eval()
+    stock.save_pretrained("siglip")
+    Path("siglip/preprocessor_config.json").write_text(json.dumps({"image_mean": [0] * 3, "image_std": [1] * 3}))
+    pixels = torch.randint(256, (32, 32, 3), dtype=torch.uint8)
+    fingerprint = choice.choose(ExtractOptions("grid", weights="siglip", regions="4", image_size=32))
+    (found,) = Extractor(fingerprint, FLOAT32)([Image.fromarray(pixels.numpy())])
+    with torch.no_grad():
+        meant = stock(pixels.permute(2, 0, 1)[None] / 255)
+    np.testing.assert_allclose(found.features, torch.cat([meant.pooler_output, meant.last_hidden_state[0]]), atol=0.01)
+
+
 def test_detr_finds_the_annotated_objects(data):
     notes = json.loads((data / "coco-sample" / "instances_train2017.json").read_bytes())
     extractor, found = Extractor(choice.choose(ExtractOptions("detr")), FLOAT32), []

@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -27,8 +28,8 @@ class Grid(Network):
     def __call__(self, pixels: Tensor) -> list[Found]:
         any_size = {"interpolate_pos_encoding": True} if self.model.config.model_type.startswith(_FIXED_SIZE) else {}
         with self.compute.autocast():
-            hidden = self.model(pixel_values=self.scaling(pixels), **any_size).last_hidden_state.float()
-        whole, cells = self._split(hidden)
+            output = self.model(pixel_values=self.scaling(pixels), **any_size)
+        whole, cells = self._split(output)
         side = math.isqrt(self.regions[0])
         features = torch.cat([whole[:, None], F.adaptive_avg_pool2d(cells, side).flatten(2).transpose(1, 2)], 1)
 
@@ -37,13 +38,18 @@ class Grid(Network):
         boxes = torch.tensor([(0, 0, side, side), *corners]) * step
         return [Found(each, boxes, torch.ones(len(boxes)), torch.full((len(boxes),), -1)) for each in features]
 
-    def _split(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+    def _split(self, output: Any) -> tuple[Tensor, Tensor]:
         """A convolutional map (B, D, h, w) or tokens (B, T, D), to the whole (B, D) and the map (B, D, h, w)."""
+        hidden = output.last_hidden_state.float()
         if hidden.dim() == 4:
             return hidden.mean((2, 3)), hidden
         side = min(math.isqrt(hidden.shape[1]), self.image_size // (self.patch or 1))
         cells = hidden[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
-        return (hidden[:, 0] if hidden.shape[1] > side * side else hidden.mean(1)), cells
+        if hidden.shape[1] > side * side:
+            return hidden[:, 0], cells
+        # SigLIP has no class token: it was trained through a head that attends to the patches.
+        pooled = output.get("pooler_output")
+        return (hidden.mean(1) if pooled is None else pooled.float()), cells
 
 
 # Model types that resize their position embeddings only when asked.
