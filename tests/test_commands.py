@@ -8,6 +8,8 @@ import pytest
 from PIL import Image
 
 from csan.cli.app import app
+from csan.device import Compute
+from csan.errors import CsanError
 from csan.pipeline import deep_checks
 from csan.pipeline.scenes import draw_scenes
 
@@ -90,6 +92,20 @@ def test_doctor_proves_a_device_and_can_fail(csan, backbone, monkeypatch):
     assert "--weights FILE" in checks["detectron2 weights"]["found"]
     monkeypatch.setattr(deep_checks, "AGREEMENT", 1 - 1e-7)
     assert "failed: extraction, training" in csan.error(*deep)
+
+
+@pytest.mark.parametrize("layer", ["base.attention.query", "second.csaa.query", "second.cvaa.query"])
+def test_doctor_notices_one_wrong_gradient(monkeypatch, layer):
+    backward, device = deep_checks.update.backward, Compute("cpu", "float32")
+
+    def faulty(model, batch, options, compute):
+        backward(model, batch, options, compute)
+        if compute is device:
+            model.get_submodule(layer).weight.grad.neg_()
+
+    monkeypatch.setattr(deep_checks.update, "backward", faulty)
+    with pytest.raises(CsanError, match=r"gradients .* below 0\.99"):
+        deep_checks.training(device)
 
 
 @pytest.mark.parametrize(

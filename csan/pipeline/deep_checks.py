@@ -14,6 +14,7 @@ from csan.errors import CsanError
 from csan.extract.choice import choose
 from csan.extract.extractor import Extractor
 from csan.extract.options import ExtractOptions
+from csan.models.decoder import Draft, Projected
 from csan.models.options import ModelOptions
 from csan.models.teacher import Captions
 from csan.models.two_pass import TwoPass
@@ -44,10 +45,19 @@ def extraction(options: ExtractOptions, compute: Compute) -> str:
     return _verdict(f"{fingerprint.name} features", float((features[0] @ features[1].T).amax(1).median()), compute)
 
 
+class _VariedDrafts(TwoPass):
+    """An untrained base repeats one word, and attention over such a draft has no gradient to compare."""
+
+    def draft(self, projected: Projected, temperature: float = 0.0, gradients: bool = False) -> Draft:
+        draft = super().draft(projected, temperature, gradients)
+        varied = torch.arange(draft.words.numel(), device=draft.words.device).view_as(draft.words) + SPECIALS
+        return draft._replace(words=varied)
+
+
 def training(compute: Compute) -> str:
     chance, words, options = np.random.default_rng(0), 200, TrainOptions()
     torch.manual_seed(0)
-    start = TwoPass(ModelOptions(width=256, dropout=0.0, context_dropout=0.0), words, 64, 8)
+    start = _VariedDrafts(ModelOptions(width=256, dropout=0.0, context_dropout=0.0), words, 64, 8)
     start.base.output.bias.data[[SPECIALS, EOS]] += torch.tensor([4.0, 2.0])  # so that rounding cannot change the draft
     references = [[[*chance.integers(SPECIALS, words, length).tolist(), EOS] for length in (3, 7)] for _ in range(8)]
     images = Images.pad([chance.normal(size=(count, 64)) for count in range(5, 13)])
@@ -61,7 +71,7 @@ def training(compute: Compute) -> str:
         if not all(weight.isfinite().all() for weight in model.parameters()):
             raise CsanError(f"One step on {each} left NaN in the weights. Try --precision float32.")
     # Tensor by tensor, so that the large gradients do not hide a fault in the small ones.
-    # The draft repeats one word, so attention over it has no gradient, and only rounding would be compared there.
-    pairs = [(a.double(), b.double()) for a, b in zip(*gradients, strict=True) if b.norm() > 1e-9]
-    cosines = [float(torch.cosine_similarity(a, b, 0, 1e-30)) for a, b in pairs]
+    cosines = [
+        float(torch.cosine_similarity(a.double(), b.double(), 0, 1e-30)) for a, b in zip(*gradients, strict=True)
+    ]
     return _verdict("BUTD + CSAN gradients", float(np.mean(cosines)), compute)
