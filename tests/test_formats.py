@@ -43,6 +43,11 @@ def test_a_finished_run_is_reused_and_scores_the_same(csan, expected):
         shutil.rmtree("finished/evaluations")
 
 
+def test_a_new_run_is_told_from_a_stored_one_by_what_differs_alone(csan, expected):
+    shutil.rmtree("unfinished")
+    assert "since finished, seed (0 to 1) changed." in csan("train", *expected["train"], "--seed", 1).err
+
+
 def test_an_unfinished_run_goes_on(csan, expected):
     said = csan("train", *expected["train"], "--run", "unfinished").err
     assert "resuming at epoch 2" in said

@@ -51,8 +51,19 @@ class Run:
         return bool(self.record["finished"])
 
     @property
+    def key(self) -> dict[str, Any]:
+        """What decided this run, to be set against a plan's key."""
+        stored = self.record["key"]
+        return stored | {"settings": in_effect(stored.get("settings", {}))}
+
+    @property
     def settings(self) -> dict[str, Any]:
-        return in_effect(self.record["key"]["settings"])
+        return self.key["settings"]
+
+    def lost_self_critical(self, model: str = "final") -> bool:
+        """Whether that stage ran, and validation still chose the "final" or "base" weights from before it."""
+        ran = self.settings["self_critical_epochs"] > 0
+        return ran and self.record["best"][model]["epoch"] <= self.settings["epochs"]
 
     @property
     def inputs(self) -> dict[str, Any]:

@@ -75,5 +75,5 @@ def _run(folder: Path) -> tuple[str, str]:
         now = corpus_of(run, Settings({})).key()
     except CsanError as error:
         return holds, f"finished; its data cannot be checked: {error}"
-    changed = [f"the {name}" for name, value in now.items() if run.record["key"].get(name) != value]
+    changed = [f"the {name}" for name, value in now.items() if run.key.get(name) != value]
     return holds, f"stale: {some(changed)} changed" if changed else "up to date"

@@ -125,7 +125,7 @@ def _regime(runs: list[Run], show: str) -> str:
     """Of the weights that were scored: a self-critical stage that does not help on validation is not kept."""
     if not runs[0].settings["self_critical_epochs"]:
         return "cross-entropy"
-    lost = sum(run.record["best"][show]["epoch"] <= run.settings["epochs"] for run in runs)
+    lost = sum(run.lost_self_critical(show) for run in runs)
     return "self-critical" + ("" if not lost else ", not kept" if lost == len(runs) else ", not always kept")
 
 

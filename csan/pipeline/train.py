@@ -1,5 +1,6 @@
 """The train stage: find the run that these inputs and settings make, and finish it if it is not."""
 
+import contextlib
 import shutil
 from collections.abc import Collection
 from dataclasses import asdict
@@ -38,7 +39,7 @@ def train(
         progress = fit(plan, folder, settings.compute, tensorboard)
         result = {"finished": True, "best": progress.best, "seconds": round(progress.seconds, 1)}
         run = ranks.on_first(lambda: Run.write(folder, **run.record | result))
-    _conclude(run, plan)
+    _conclude(run)
     return run
 
 
@@ -54,7 +55,7 @@ def _prepare(folder: Path, plan: Plan, settings: Settings, overwrite: bool) -> R
         run = Run.open(folder)
         for stale in [*folder.glob(".*.[0-9]*.tmp"), *folder.glob(".tmp??????")]:  # ours and safetensors', after a kill
             stale.unlink()
-        changed = changes(run.record["key"] | {"settings": run.settings}, plan.key)
+        changed = changes(run.key, plan.key)
         if not changed and not overwrite:
             return _reuse(run, inputs)
         if not overwrite and any((folder / name).exists() for name in (MODEL, STATE)):
@@ -72,9 +73,9 @@ def _prepare(folder: Path, plan: Plan, settings: Settings, overwrite: bool) -> R
     elif is_taken(folder):
         raise CsanError(f"{folder} already exists and is not a run. Choose a new or empty folder for --run.")
     elif earlier := run_folders():
-        changed = changes(read_cached(earlier[0] / RECORD).get("key", {}), plan.key)
-        if changed:
-            console.note(f"train: since {earlier[0]}, {some(changed)} changed.")
+        with contextlib.suppress(CsanError):  # another run's damage is no reason to stop this one
+            if changed := changes(Run.open(earlier[0]).key, plan.key):
+                console.note(f"train: since {earlier[0]}, {some(changed)} changed.")
 
     run = Run.write(folder, key=plan.key, inputs=inputs, finished=False)
     _record_photos(folder, plan)
@@ -117,9 +118,9 @@ def _record_photos(folder: Path, plan: Plan) -> None:
     write_json(folder / TRAINED_ON, {"hashes": sorted(hashes)})
 
 
-def _conclude(run: Run, plan: Plan) -> None:
+def _conclude(run: Run) -> None:
     best = run.record["best"]["final"]
     score = "" if best["cider"] is None else f", validation CIDEr {100 * best['cider']:.1f}"
     console.note(f"train: kept {_FUSION_NAMES[best['fusion']]} from epoch {best['epoch']}{score}, in {run.folder}.")
-    if plan.options.self_critical_epochs and best["epoch"] <= plan.options.epochs:
+    if run.lost_self_critical():
         console.note("train: self-critical training did not raise validation CIDEr, so the earlier model stays.")
