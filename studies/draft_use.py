@@ -11,9 +11,6 @@ from pathlib import Path
 import torch
 
 from csan.data.batches import chunks, read_images
-from csan.data.tokens import tokenize
-from csan.metrics.cider import cider
-from csan.metrics.ngrams import Overlap
 from csan.model_file import load_model
 from csan.models.decoder import Draft
 from csan.models.layers import one_pass
@@ -23,6 +20,7 @@ from csan.pipeline.corpus import Corpus, load_corpus
 from csan.pipeline.plan import check_features
 from csan.pipeline.runs import find_model
 from csan.pipeline.settings import Settings
+from csan.training.validation import Sample
 
 # Each takes a photo's own draft and another photo's.
 SWAPS: dict[str, Callable[[Draft, Draft], Draft]] = {
@@ -50,9 +48,9 @@ def swapped_scores(path: Path, corpus: Corpus) -> dict[str, float]:
             for name, swap in SWAPS.items():
                 voice = Voice(model.second, model.second.encode(swap(own, other)))
                 found = beam_search([voice], len(own.words), model.steps, DecodeOptions())
-                captions[name] += [info.vocabulary.decode(words) for words in found.words[:, 0].tolist()]
-    references = [[tokenize(caption) for caption in entry.captions] for entry in corpus.splits["val"].values()]
-    return {name: float(cider(Overlap.of_tokens(each, references)).mean()) for name, each in captions.items()}
+                captions[name] += found.words[:, 0].tolist()
+    sample = Sample(corpus.features, rows, corpus.tokens("val"), info.vocabulary)
+    return {name: sample.cider(each) for name, each in captions.items()}
 
 
 def main() -> None:

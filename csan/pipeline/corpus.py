@@ -13,6 +13,7 @@ from csan.data.matching import match_entries
 from csan.data.options import DataOptions, TableOptions
 from csan.data.photo_names import is_photo
 from csan.data.splits import assign_splits
+from csan.data.tokens import tokenize
 from csan.errors import CsanError, some
 from csan.files import digest, is_litter
 from csan.pipeline.settings import Settings
@@ -26,6 +27,10 @@ class Corpus:
     features: FeatureFile
     captions: list[Path]
     splits: dict[str, dict[int, Entry]]  # for each split, entries by their row in `features`
+
+    def tokens(self, split: str) -> list[list[list[str]]]:
+        """For each of the split's images, its captions as words."""
+        return [[tokenize(caption) for caption in entry.captions] for entry in self.splits[split].values()]
 
     def key(self) -> dict[str, str]:
         """The data's part of a training run's key. The test split is no part of it."""

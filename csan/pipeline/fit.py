@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from csan import console, ranks
-from csan.data.tokens import tokenize
 from csan.data.vocabulary import EOS
 from csan.device import Compute
 from csan.errors import CsanError
@@ -39,9 +38,9 @@ def fit(plan: Plan, folder: Path, compute: Compute, tensorboard: bool) -> Progre
 
     validation = None
     if len(held_out := plan.corpus.splits["val"]) > 1:  # CIDEr is always 0 on one image
-        tokens = [[tokenize(caption) for caption in entry.captions] for entry in held_out.values()]
         seen = Sample(features, rows[: len(held_out)], plan.tokens[: len(held_out)], vocabulary)
-        validation = Validation(Sample(features, list(held_out), tokens, vocabulary), seen, plan.fusions)
+        unseen = Sample(features, list(held_out), plan.corpus.tokens("val"), vocabulary)
+        validation = Validation(unseen, seen, plan.fusions)
     else:
         console.warn("There are too few validation images to choose an epoch, so the last one is kept.")
 

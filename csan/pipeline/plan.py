@@ -8,7 +8,6 @@ import numpy as np
 
 from csan.data.feature_file import FeatureFile
 from csan.data.options import DataOptions
-from csan.data.tokens import tokenize
 from csan.errors import CsanError
 from csan.model_file import ModelInfo, model_digest, read_info
 from csan.models.options import ModelOptions
@@ -43,7 +42,7 @@ def make_plan(settings: Settings, corpus: Corpus) -> Plan:
     source = read_info(start) if start else None
     if source:
         check_features(source, corpus.features, settings.values["from"])
-    tokens = [[tokenize(caption) for caption in entry.captions] for entry in corpus.splits["train"].values()]
+    tokens = corpus.tokens("train")
     sentences = [sentence for each in tokens for sentence in each]
     if not sentences:
         raise CsanError("No image is in the training split. Add photos and captions, or check --splits.")
