@@ -65,7 +65,7 @@ def test_a_published_system_scores_as_in_pycocoevalcap(csan, data):
 def test_missing_repeated_and_unknown_images(csan):
     assert "2 images; the other 1 in the references have no result" in csan("score", *write_case(CANDIDATES[:2])).err
     assert "CIDEr is always 0 on a single image" in csan("score", *write_case(CANDIDATES[:1])).err
-    assert "have no references: 10" in csan.error("score", *write_case([*CANDIDATES, "more"]))
+    assert "has 1 image with no references: 10" in csan.error("score", *write_case([*CANDIDATES, "more"]))
     Path("twice.json").write_text(json.dumps([{"image_id": name, "caption": "a"} for name in (7, "000000000007.jpg")]))
     assert "record 2 repeats image" in csan.error("score", "twice.json", "--captions", "refs.json")
     assert "is not a result" in csan.error("score", "refs.json", "--captions", "refs.json")

@@ -36,7 +36,7 @@ def compare(a: Path, b: Path, settings: Settings, split: str, metrics: Sequence[
     if lone := sorted(first.keys() ^ second.keys()):
         raise CsanError(
             f"A comparison needs the same images on both sides: {a} has {len(first):,} and {b} has {len(second):,}, "
-            f"and {len(lone):,} are in only one ({some([references[index].name for index in lone], 3)})."
+            f"with {len(lone):,} in only one ({some([references[index].name for index in lone], 3)})."
         )
     console.note(f"compare: {console.count(len(first), 'image')}; A is {a}, B is {b}.")
     warn_if_single(len(first), metrics)

@@ -80,7 +80,7 @@ def _plan(sources: Sequence[Path], path: Path, options: ExtractOptions, like: Fi
     if todo:
         changed = sum(name in old and old[name] != value for name, value in hashes.items())
         why = f" ({changed:,} changed, {len(todo) - min(changed, len(todo)):,} new)" if old else ""
-        done = f"; {len(hashes) - len(todo):,} need no work" if len(todo) < len(hashes) else ""
+        done = f"; no work for {len(hashes) - len(todo):,} more" if len(todo) < len(hashes) else ""
         console.note(f"extract: {count(len(todo), 'photo')}{why} with {extractor}{done}.")
     return _Plan(extractor, hashes, old, list(todo.items()), failed)
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from csan.console import count
 from csan.data.caption_json import parse_json
 from csan.data.entries import MAX_CAPTION_CHARACTERS, Entry, clean_name, read_text
 from csan.data.matching import Matcher
@@ -40,5 +41,6 @@ def read_results(path: Path, references: Sequence[Entry]) -> dict[int, str]:
         else:
             found[index] = caption
     if strangers:
-        raise CsanError(f"{len(strangers):,} images in {path} have no references: {some(strangers)}. Check --captions.")
+        which = f"{count(len(strangers), 'image')} with no references"
+        raise CsanError(f"{path} has {which}: {some(strangers)}. Check --captions.")
     return dict(sorted(found.items()))
