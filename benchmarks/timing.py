@@ -11,6 +11,8 @@ from unittest import mock
 
 import torch
 
+from csan.models.layers import _Product
+
 Work = Callable[[int], object]  # takes the round's number, and does that round's work
 _prepared: dict[str, Work] = {}
 
@@ -71,8 +73,9 @@ def race(entries: Mapping[str, Entry], rounds: int) -> dict[str, Timing]:
 
 
 def peak_flops(dtype: torch.dtype, device: torch.device) -> float:
-    """The best rate of a large matrix product."""
+    """The best rate of a large matrix product, by BLAS or by csan's oneDNN path, which on AMD can be the faster."""
     size = 2048 if device.type == "cpu" else 8192
     a = torch.randn(size, size, dtype=dtype, device=device)
-    _prepare("product", lambda: lambda _: a @ a)
-    return 2 * size**3 / min(_time("product", 0) for _ in range(8))
+    products = [a.matmul, _Product(a)]
+    _prepare("product", lambda: lambda number: products[number % 2](a))
+    return 2 * size**3 / min(_time("product", number) for number in range(16))
