@@ -80,6 +80,20 @@ def test_many_rows_through_a_packed_layer():
     torch.testing.assert_close(*grads)
 
 
+def test_an_embedding_sums_its_steps_into_one_dense_gradient():
+    torch.manual_seed(0)
+    layer = layers.StepEmbedding(9, 4).double()
+    steps = [torch.randint(7, shape) for shape in [(20,), (3, 5), (6,), (1,)]]  # words recur, and two never come
+    with layers.one_pass(layer):
+        with torch.no_grad():
+            layer(steps[0])  # as a draft does, before the loss
+        fast = [layer(words) for words in steps]
+    slow = [layer.weight[words] for words in steps]
+    torch.testing.assert_close(fast, slow)
+    losses = [sum((t + each).square().sum() for t, each in enumerate(found)) for found in (fast, slow)]
+    torch.testing.assert_close(*(torch.autograd.grad(loss, layer.weight) for loss in losses))
+
+
 @pytest.mark.parametrize(("kind", "equations"), [(Attention, plain.attend), (AttentionAware, plain.attention_aware)])
 def test_attention_blocks_with_unequal_widths_and_padding(kind, equations):
     torch.manual_seed(0)

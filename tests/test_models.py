@@ -121,7 +121,7 @@ def test_a_self_critical_step_reaches_every_decoder(base, second, baseline):
 
 @pytest.mark.parametrize("temperature", [1.0, 0.6])
 @pytest.mark.parametrize("baseline", ["mean", "greedy"])
-def test_self_critical_loss_equals_its_formula(baseline, temperature):
+def test_self_critical_loss_and_gradients_equal_their_formula(baseline, temperature):
     model, batch, calls = tiny_model(second="none"), tiny_batch(), []
     reward = Reward(batch.references)
     options = TrainOptions(baseline=baseline, samples=3, sample_temperature=temperature)
@@ -142,6 +142,8 @@ def test_self_critical_loss_equals_its_formula(baseline, temperature):
     assert expected != 0
     assert term.loss.item() == pytest.approx(expected.item(), rel=1e-4)
     assert term.tokens == (calls[-1] != PAD).sum()
+    grads = [torch.autograd.grad(loss, list(model.parameters())) for loss in (term.loss, expected)]
+    torch.testing.assert_close(*grads, rtol=1e-4, atol=1e-6)
 
 
 def test_the_reward_counts_the_end_and_uses_the_training_frequencies():

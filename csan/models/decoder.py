@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from csan.data.images import Images
 from csan.models.attention import Keys
-from csan.models.layers import Dropout, StepLinear, compute_dtype
+from csan.models.layers import Dropout, StepEmbedding, StepLinear, compute_dtype
 from csan.models.options import ModelOptions
 from csan.models.rows import Rows
 
@@ -54,7 +54,7 @@ class Decoder(nn.Module, ABC):
     def __init__(self, options: ModelOptions, words: int) -> None:
         super().__init__()
         self.width = options.width
-        self.embedding = nn.Embedding(words, options.width)
+        self.embedding = StepEmbedding(words, options.width)
         self.output = StepLinear(options.width, words)
         self.drop = Dropout(options.dropout)
 

@@ -87,12 +87,16 @@ class _OneStep(torch.autograd.Function):
         return ctx.tape.backward(grad) if ctx.needs_input_grad[0] else None, None, None
 
 
-class StepLinear(nn.Linear):
-    """nn.Linear on the concatenation of its arguments, each (R, its width). Fast inside `one_pass`."""
+class _StepLayer:
+    """What a layer keeps from step to step inside `one_pass`."""
 
     in_pass = False
     tape: _Tape | None = None
     all_steps: Tensor | None = None
+
+
+class StepLinear(_StepLayer, nn.Linear):
+    """nn.Linear on the concatenation of its arguments, each (R, its width). Fast inside `one_pass`."""
 
     def forward(self, *parts: Tensor) -> Tensor:
         x = torch.cat(parts, 1) if len(parts) > 1 else parts[0]
@@ -109,10 +113,32 @@ class StepLinear(nn.Linear):
         return _OneStep.apply(x, self.all_steps, tape)
 
 
+class _DenseGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor) -> Tensor:
+        return weight.view_as(weight)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return grad.to_dense()
+
+
+class StepEmbedding(_StepLayer, nn.Embedding):
+    """nn.Embedding fills a whole (K, H) gradient at every step. Inside `one_pass`, this sums the steps' sparse
+    gradients and fills one. Not on a GPU, where filling is cheap and a sparse sum would stall the host."""
+
+    def forward(self, words: Tensor) -> Tensor:
+        if not (self.in_pass and words.is_cpu and torch.is_grad_enabled()):
+            return super().forward(words)
+        if self.all_steps is None:
+            self.all_steps = _DenseGradient.apply(self.weight)
+        return F.embedding(words, self.all_steps, sparse=True)
+
+
 @contextmanager
 def one_pass(*models: nn.Module) -> Iterator[None]:
     """Promise that the weights and the precision stay the same for a while. Results do not change."""
-    layers = [each for model in models for each in model.modules() if isinstance(each, StepLinear) and not each.in_pass]
+    layers = [each for model in models for each in model.modules() if isinstance(each, _StepLayer) and not each.in_pass]
     for layer in layers:
         layer.in_pass = True
     try:
