@@ -7,7 +7,7 @@ import pytest
 
 from csan.model_file import read_info, read_weights
 from csan.models.options import DecodeOptions
-from csan.pipeline.presets import PRESETS
+from csan.pipeline.presets import PRESETS, size_defaults, training_defaults
 from csan.pipeline.settings import GROUPS, Settings
 from csan.training import update
 from csan.training.options import TrainOptions
@@ -268,6 +268,22 @@ def test_a_bad_setting_is_named(csan, text, message):
 def test_every_preset_is_made_of_real_settings(preset):
     resolved = {key: value for group in GROUPS for key, value in vars(Settings({"preset": preset}).get(group)).items()}
     assert PRESETS[preset].items() <= resolved.items()
+
+
+@pytest.mark.parametrize(
+    ("photos", "captions", "fine_tuning", "epochs"),
+    [
+        (6000, 30_000, False, 12),  # Flickr8k
+        (113_287, 566_435, False, 12),  # COCO
+        (1000, 5000, False, 19),  # 32 steps an epoch
+        (4000, 4000, False, 6),
+        (16, 16, False, 100),
+        (6000, 30_000, True, 3),
+        (80, 80, True, 20),  # 10 steps an epoch
+    ],
+)
+def test_the_default_epochs_suit_the_data(photos, captions, fine_tuning, epochs):
+    assert training_defaults(photos, **size_defaults(captions), fine_tuning=fine_tuning)["epochs"] == epochs
 
 
 def test_schedules():

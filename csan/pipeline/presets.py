@@ -34,7 +34,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 # Measured on Flickr8k at this width and batch size; other sizes are scaled from it.
-_WIDTH, _BATCH, _RATE, _EPOCHS = 256, 32, 8e-3, 6
+_WIDTH, _BATCH, _RATE, _EPOCHS = 256, 32, 8e-3, 12
+_NARROW_EPOCHS, _TUNING_EPOCHS = 6, 3
 _FEWEST_STEPS, _FEWEST_TUNING_STEPS, _MOST_EPOCHS = 600, 200, 100
 
 
@@ -47,11 +48,12 @@ def size_defaults(captions: int) -> dict[str, Any]:
 
 def training_defaults(images: int, width: int, batch_size: int, fine_tuning: bool) -> dict[str, Any]:
     """A rate that suits the width and the batch, and enough epochs that a small set gets some hundreds of steps."""
-    wide, steps = width > _WIDTH, math.ceil(images / batch_size)
+    steps = math.ceil(images / batch_size)
+    usual = _TUNING_EPOCHS if fine_tuning else _NARROW_EPOCHS if width < _WIDTH else _EPOCHS
     fewest = math.ceil((_FEWEST_TUNING_STEPS if fine_tuning else _FEWEST_STEPS) / steps)
     rate = _RATE * min(_WIDTH / width, 1) * min(batch_size / _BATCH, 1) ** 0.5 / (4 if fine_tuning else 1)
     return {
         "attention_width": max(min(width // 2, 512), 4),
         "lr": round(rate, 6),
-        "epochs": min(max(_EPOCHS * (2 if wide else 1) // (2 if fine_tuning else 1), fewest), _MOST_EPOCHS),
+        "epochs": min(max(usual, fewest), _MOST_EPOCHS),
     }
