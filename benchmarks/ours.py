@@ -21,9 +21,9 @@ from csan.models import layers
 from csan.models.options import DecodeOptions, ModelOptions
 from csan.models.teacher import Captions
 from csan.models.two_pass import TwoPass
+from csan.project.train_options import TrainOptions
 from csan.training import update
 from csan.training.examples import Batch
-from csan.training.options import TrainOptions
 from csan.training.reward import Reward
 from csan.training.validation import write
 

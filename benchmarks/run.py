@@ -17,9 +17,9 @@ from benchmarks import ours, peers
 from benchmarks.timing import Entry, Side, Timing, Work, peak_flops, race
 from benchmarks.workload import Workload
 from csan.data.captions import read_captions
+from csan.data.results import read_results
 from csan.device import Compute, prefer_huge_pages
 from csan.extract.options import has_detectron2
-from csan.pipeline.results import read_results
 from tests import zoo
 
 TARGETS = {"train": 7, "train_fp32": 2.5, "beam": 5, "self_critical": 6, "extract": 3, "score": 5}

@@ -16,10 +16,10 @@ from csan.models.decoder import Draft
 from csan.models.layers import one_pass
 from csan.models.options import DecodeOptions
 from csan.models.search import Voice, beam_search
-from csan.pipeline.corpus import Corpus, load_corpus
 from csan.pipeline.plan import check_features
-from csan.pipeline.runs import find_model
-from csan.pipeline.settings import Settings
+from csan.project.corpus import Corpus, load_corpus
+from csan.project.runs import find_model
+from csan.project.settings import Settings
 from csan.training.validation import Sample
 
 # Each takes a photo's own draft and another photo's.

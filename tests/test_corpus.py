@@ -9,8 +9,8 @@ import pytest
 from csan import CsanError
 from csan.data.entries import Entry
 from csan.data.matching import match_entries
-from csan.pipeline.corpus import load_corpus
-from csan.pipeline.settings import Settings
+from csan.project.corpus import load_corpus
+from csan.project.settings import Settings
 
 from .toys import QUICK, write_features, write_toy
 

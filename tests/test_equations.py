@@ -8,8 +8,8 @@ from csan.device import Compute
 from csan.models import layers
 from csan.models.attention import Attention, AttentionAware
 from csan.models.rows import Rows
+from csan.project.train_options import TrainOptions
 from csan.training import update
-from csan.training.options import TrainOptions
 
 from . import plain
 from .toys import PAIRS, one_image, tiny_batch, tiny_model

@@ -17,8 +17,8 @@ from csan.extract.detr import box_means
 from csan.extract.extractor import Extractor
 from csan.extract.network import keep_best
 from csan.extract.options import ExtractOptions
-from csan.pipeline import cache
 from csan.pipeline.scenes import draw_scenes
+from csan.project import cache
 
 FLOAT32 = Compute("cpu", "float32")
 

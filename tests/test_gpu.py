@@ -4,8 +4,8 @@ import torch
 from csan.device import Compute
 from csan.models.options import DecodeOptions
 from csan.models.two_pass import decode
+from csan.project.train_options import TrainOptions
 from csan.training import update
-from csan.training.options import TrainOptions
 
 from .toys import PAIRS, QUICK, tiny_batch, tiny_images, tiny_model
 

@@ -10,8 +10,8 @@ from csan.models.options import BASES, DecodeOptions, ModelOptions
 from csan.models.rows import Rows
 from csan.models.teacher import Captions, teacher_force
 from csan.models.two_pass import TwoPass, decode
+from csan.project.train_options import TrainOptions
 from csan.training import losses, update
-from csan.training.options import TrainOptions
 from csan.training.reward import Reward
 
 from .toys import PAIRS, decoders, one_image, tiny_batch, tiny_images, tiny_model

@@ -9,10 +9,10 @@ from PIL import Image
 
 from csan.device import Compute
 from csan.extract.options import ExtractOptions
-from csan.pipeline.captioner import PhotoReader
-from csan.pipeline.ensemble import Ensemble
+from csan.inference.captioner import PhotoReader
+from csan.inference.ensemble import Ensemble
 from csan.pipeline.explain import trace
-from csan.pipeline.settings import Settings
+from csan.project.settings import Settings
 from csan.report.picture import attention_map
 
 from .test_caption import MODEL, PHOTO, with_words

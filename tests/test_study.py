@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from csan.data.fingerprint import Fingerprint
-from csan.pipeline.corpus import load_corpus
-from csan.pipeline.settings import Settings
 from csan.pipeline.study_file import read_study
+from csan.project.corpus import load_corpus
+from csan.project.settings import Settings
 from csan.report.tables import TextTable, comma_separated, latex, markdown
 from csan.training.validation import Validation
 from studies.draft_use import swapped_scores

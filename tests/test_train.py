@@ -7,10 +7,10 @@ import pytest
 
 from csan.model_file import read_info, read_weights
 from csan.models.options import DecodeOptions
-from csan.pipeline.presets import PRESETS, size_defaults, training_defaults
-from csan.pipeline.settings import GROUPS, Settings
+from csan.project.presets import PRESETS, size_defaults, training_defaults
+from csan.project.settings import GROUPS, Settings
+from csan.project.train_options import TrainOptions
 from csan.training import update
-from csan.training.options import TrainOptions
 from csan.training.validation import Validation
 
 from .toys import PAIRS, QUICK, write_features, write_toy

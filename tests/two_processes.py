@@ -12,9 +12,9 @@ from csan.device import Compute
 from csan.models import search
 from csan.models.options import ModelOptions
 from csan.models.two_pass import TwoPass
+from csan.project.train_options import TrainOptions
 from csan.training import update
 from csan.training.examples import Examples
-from csan.training.options import TrainOptions
 from csan.training.reward import Reward
 
 

@@ -17,7 +17,7 @@ import csan
 from csan import ranks
 from csan.models.options import DecodeOptions
 from csan.options import Options, flag, value_type
-from csan.pipeline.settings import KEYS, MachineOptions, Settings
+from csan.project.settings import KEYS, MachineOptions, Settings
 
 app = typer.Typer(
     help="From a folder of photos to a trained captioner and its captions.\n\nNew here? Try: csan demo",

@@ -10,7 +10,7 @@ from csan.cli import show
 from csan.cli.app import DECODING, Json, Models, Overwrite, command
 from csan.errors import CsanError
 from csan.extract.options import ExtractOptions
-from csan.pipeline.settings import Settings
+from csan.project.settings import Settings
 
 Extractor = Annotated[str | None, typer.Option(help="For a model trained on imported features: what made them.")]
 Weights = Annotated[str | None, typer.Option(help="The extractor's weights, if they have moved.")]

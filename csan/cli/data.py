@@ -9,7 +9,7 @@ from csan.cli import show
 from csan.cli.app import Json, command
 from csan.data.options import DataOptions, TableOptions
 from csan.extract.options import ExtractOptions
-from csan.pipeline.settings import MachineOptions, Settings
+from csan.project.settings import MachineOptions, Settings
 
 Output = Annotated[Path, typer.Argument(metavar="FEATS.h5", help="The feature file to write or add to.")]
 

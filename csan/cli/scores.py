@@ -8,7 +8,7 @@ import typer
 from csan.cli import show
 from csan.cli.app import DECODING, Json, Metrics, Overwrite, Split, command
 from csan.data.options import TableOptions
-from csan.pipeline.settings import Settings
+from csan.project.settings import Settings
 
 
 @command("features", "captions", "splits", *DECODING, TableOptions, example="csan evaluate --split val", parallel=True)
@@ -22,7 +22,7 @@ def evaluate(
     """Score a run's final captions beside its base model's."""
     from csan.metrics.scores import parse_metrics
     from csan.pipeline.evaluate import evaluate
-    from csan.pipeline.runs import find_runs
+    from csan.project.runs import find_runs
 
     chosen = parse_metrics(metrics)
     show.evaluation(evaluate(find_runs(run, settings.path("run")), settings, split, chosen), json)
@@ -83,7 +83,7 @@ def report(
 ) -> None:
     """Write one HTML page with curves, scores and a gallery."""
     from csan.pipeline.report import report
-    from csan.pipeline.runs import find_runs
+    from csan.project.runs import find_runs
 
     report(find_runs(run, settings.path("run")), settings, split, images, output, overwrite)
     print(show.plain(output))

@@ -8,7 +8,7 @@ import typer
 from csan.cli import show
 from csan.cli.app import Json, Overwrite, command
 from csan.errors import CsanError
-from csan.pipeline.settings import MachineOptions, Settings
+from csan.project.settings import MachineOptions, Settings
 
 _NEXT = """
 To caption a photo of your own now: csan caption photo.jpg
@@ -30,7 +30,7 @@ def export(
     """Write a run's model as one portable file."""
     from csan.pipeline.caption_files import check_free
     from csan.pipeline.export import export
-    from csan.pipeline.runs import find_run
+    from csan.project.runs import find_run
 
     check_free(file, overwrite)
     export(find_run(settings.path("run")), file, half, length_penalty)

@@ -11,8 +11,8 @@ from csan.cli.app import Json, Metrics, command
 from csan.data.options import DataOptions, TableOptions
 from csan.extract.options import ExtractOptions
 from csan.models.options import DecodeOptions, ModelOptions
-from csan.pipeline.settings import MachineOptions, RecipeOptions, Settings
-from csan.training.options import TrainOptions
+from csan.project.settings import MachineOptions, RecipeOptions, Settings
+from csan.project.train_options import TrainOptions
 
 _TRAINING = ("features", "splits", "run", "from", RecipeOptions, ModelOptions, TrainOptions, DataOptions, TableOptions)
 Replace = Annotated[bool, typer.Option("--overwrite", help="Replace the run that is in --run.")]

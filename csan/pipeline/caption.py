@@ -9,11 +9,11 @@ from csan.data.batches import chunks
 from csan.data.feature_file import FeatureFile
 from csan.errors import CsanError
 from csan.extract.options import ExtractOptions
+from csan.inference.captioner import Caption, PhotoReader, as_captions
+from csan.inference.ensemble import Ensemble, seed_sampling
 from csan.models.options import DecodeOptions
-from csan.pipeline.captioner import Caption, PhotoReader, as_captions
-from csan.pipeline.ensemble import Ensemble, seed_sampling
-from csan.pipeline.runs import find_model
-from csan.pipeline.settings import Settings
+from csan.project.runs import find_model
+from csan.project.settings import Settings
 
 _ROWS_AT_ONCE = 4096
 

@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from csan import console
+from csan.data.results import read_results
 from csan.errors import CsanError, some
 from csan.metrics.scores import Scores, score
 from csan.metrics.significance import paired_difference
-from csan.pipeline.corpus import find_captions
 from csan.pipeline.evaluate import evaluate
-from csan.pipeline.results import read_results
-from csan.pipeline.runs import find_run
 from csan.pipeline.score import warn_if_single
-from csan.pipeline.settings import Settings
+from csan.project.corpus import find_captions
+from csan.project.runs import find_run
+from csan.project.settings import Settings
 
 
 class Comparison(NamedTuple):

@@ -19,9 +19,9 @@ from csan.models.options import ModelOptions
 from csan.models.teacher import Captions
 from csan.models.two_pass import TwoPass
 from csan.pipeline.scenes import draw_scene
+from csan.project.train_options import TrainOptions
 from csan.training import update
 from csan.training.examples import Batch
-from csan.training.options import TrainOptions
 
 AGREEMENT = 0.99
 _REFERENCE = Compute("cpu", "float32")

@@ -12,7 +12,7 @@ from csan.pipeline.caption import Captioned, caption_photos, load_models
 from csan.pipeline.evaluate import Evaluation
 from csan.pipeline.run import run_all
 from csan.pipeline.scenes import SIZE, draw_scenes
-from csan.pipeline.settings import Settings
+from csan.project.settings import Settings
 
 SCENES = 300
 _PHOTOS = ("camera.png", "motorcycle_left.png", "chelsea.png")

@@ -15,7 +15,7 @@ from csan.extract.options import EXTRACTORS, GET_DETECTRON2, ExtractOptions, has
 from csan.extract.weights import find_weights
 from csan.metrics import java, spice
 from csan.pipeline import deep_checks
-from csan.pipeline.settings import Settings
+from csan.project.settings import Settings
 
 
 class Check(NamedTuple):

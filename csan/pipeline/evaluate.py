@@ -8,6 +8,7 @@ from typing import Any
 from csan import console, ranks
 from csan.data.entries import SPLITS, split_named
 from csan.data.options import TableOptions
+from csan.data.results import results_bytes
 from csan.errors import CsanError, some, unknown
 from csan.files import digest, read_cached, write_if_changed, write_json
 from csan.metrics.habits import habits, sentence, share_changed
@@ -15,15 +16,14 @@ from csan.metrics.scores import NATIVE, score
 from csan.metrics.significance import intervals, paired_difference
 from csan.model_file import model_digest, read_info
 from csan.models.options import DecodeOptions
-from csan.pipeline.cache import changes
-from csan.pipeline.corpus import Corpus, load_corpus
 from csan.pipeline.plan import check_features
-from csan.pipeline.results import results_bytes
-from csan.pipeline.runs import Run
 from csan.pipeline.score import warn_if_single
-from csan.pipeline.settings import Settings
 from csan.pipeline.train import EVALUATIONS
-from csan.training.layout import BASE, MODEL
+from csan.project.cache import changes
+from csan.project.corpus import Corpus, load_corpus
+from csan.project.run_files import BASE, MODEL
+from csan.project.runs import Run
+from csan.project.settings import Settings
 
 VERSION = 1
 _FILES = {"base": BASE, "final": MODEL}
@@ -125,7 +125,7 @@ def _warn_if_trained_on(runs: Sequence[Run], corpus: Corpus, split: str) -> None
 def _caption(
     runs: Sequence[Run], corpus: Corpus, split: str, options: DecodeOptions, settings: Settings
 ) -> dict[str, list[str]]:
-    from csan.pipeline.ensemble import Ensemble, seed_sampling
+    from csan.inference.ensemble import Ensemble, seed_sampling
 
     captions, rows = {}, list(corpus.splits[split])
     with corpus.features as features:

@@ -11,12 +11,12 @@ from csan.errors import CsanError
 from csan.extract.options import ExtractOptions
 from csan.extract.photos import load_photo
 from csan.files import atomic
+from csan.inference.captioner import PhotoReader
 from csan.models.options import DecodeOptions
 from csan.models.teacher import Captions, teacher_force
 from csan.pipeline.caption import load_models
 from csan.pipeline.caption_files import check_free
-from csan.pipeline.captioner import PhotoReader
-from csan.pipeline.settings import Settings
+from csan.project.settings import Settings
 from csan.report.picture import Explanation, Word, draw
 
 _KINDS = ("png", "jpg", "jpeg", "svg", "pdf")

@@ -8,7 +8,7 @@ import numpy as np
 from csan import console
 from csan.files import size_text
 from csan.model_file import read_info, read_weights, save_model
-from csan.pipeline.runs import Run
+from csan.project.runs import Run
 
 
 def export(run: Run, output: Path, half: bool, length_penalty: float | None = None) -> None:

@@ -16,8 +16,8 @@ from csan.extract.choice import choose, inherit
 from csan.extract.options import ExtractOptions
 from csan.files import lock, require_space
 from csan.model_file import read_info
-from csan.pipeline.cache import content_hashes
-from csan.pipeline.runs import find_model
+from csan.project.cache import content_hashes
+from csan.project.runs import find_model
 
 
 @dataclass(frozen=True)

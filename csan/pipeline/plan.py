@@ -12,12 +12,12 @@ from csan.errors import CsanError
 from csan.model_file import ModelInfo, model_digest, read_info
 from csan.models.options import ModelOptions
 from csan.options import flag
-from csan.pipeline.corpus import Corpus
-from csan.pipeline.presets import size_defaults, training_defaults
-from csan.pipeline.runs import find_model
-from csan.pipeline.settings import Settings
 from csan.pipeline.vocab import Words
-from csan.training.options import KEEP, TrainOptions, in_effect
+from csan.project.corpus import Corpus
+from csan.project.presets import size_defaults, training_defaults
+from csan.project.runs import find_model
+from csan.project.settings import Settings
+from csan.project.train_options import KEEP, TrainOptions, in_effect
 
 _FIXED_BY_WEIGHTS = ("base", "width", "attention_width", "refiner_layers")
 

@@ -13,10 +13,10 @@ from csan.files import write_bytes
 from csan.metrics.scores import score
 from csan.pipeline.caption_files import check_free
 from csan.pipeline.evaluate import Evaluation, evaluate
-from csan.pipeline.runs import Run
-from csan.pipeline.settings import Settings
+from csan.project.run_files import LOG
+from csan.project.runs import Run
+from csan.project.settings import Settings
 from csan.report.page import Card, Pair, RunView, render, thumbnail
-from csan.training.layout import LOG
 
 GALLERY = 200
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from csan.extract.options import ExtractOptions
-from csan.pipeline.corpus import DEFAULT_FEATURES, find_captions
 from csan.pipeline.evaluate import Evaluation, evaluate
 from csan.pipeline.extract import Extracted, extract, extractor_of
-from csan.pipeline.runs import Run
-from csan.pipeline.settings import Settings
 from csan.pipeline.train import train
+from csan.project.corpus import DEFAULT_FEATURES, find_captions
+from csan.project.runs import Run
+from csan.project.settings import Settings
 
 
 def run_all(

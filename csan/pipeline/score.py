@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from csan import console
+from csan.data.results import read_results
 from csan.metrics import scores
-from csan.pipeline.corpus import find_captions
-from csan.pipeline.results import read_results
-from csan.pipeline.settings import Settings
+from csan.project.corpus import find_captions
+from csan.project.settings import Settings
 
 
 def score(results: Path, settings: Settings, metrics: Sequence[str]) -> scores.Scores:

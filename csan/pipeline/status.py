@@ -10,10 +10,10 @@ from csan.data.feature_writer import parts_folder
 from csan.data.photo_names import find_photos
 from csan.errors import CsanError, some
 from csan.files import cache_folder
-from csan.pipeline.cache import content_hashes
 from csan.pipeline.evaluate import corpus_of
-from csan.pipeline.runs import Run, run_folders
-from csan.pipeline.settings import Settings
+from csan.project.cache import content_hashes
+from csan.project.runs import Run, run_folders
+from csan.project.settings import Settings
 
 
 class Item(NamedTuple):

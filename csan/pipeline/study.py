@@ -11,13 +11,13 @@ from csan.errors import unknown
 from csan.extract.options import EXTRACTORS
 from csan.files import write_bytes
 from csan.model_file import count_weights, read_info
-from csan.pipeline.corpus import load_corpus
 from csan.pipeline.evaluate import evaluate
 from csan.pipeline.plan import make_plan
-from csan.pipeline.runs import RECORD, Run
-from csan.pipeline.settings import Settings
 from csan.pipeline.study_file import Row, Table, read_study
 from csan.pipeline.train import default_folder, train
+from csan.project.corpus import load_corpus
+from csan.project.runs import RECORD, Run
+from csan.project.settings import Settings
 from csan.report.tables import FORMATS, TextTable, metric_name
 
 # All that a study takes from outside its file, so that a csan.toml cannot change its results.

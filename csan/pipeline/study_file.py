@@ -8,7 +8,7 @@ from typing import Any
 from csan.data.entries import SPLITS
 from csan.errors import CsanError, unknown
 from csan.metrics.scores import parse_metrics
-from csan.pipeline.settings import checked, read_toml
+from csan.project.settings import checked, read_toml
 
 _SHARED = {"settings": {}, "seeds": [0], "split": "test", "metrics": []}
 _SHOWS = ("final", "base")

@@ -11,12 +11,12 @@ from pathlib import Path
 from csan import console
 from csan.data.feature_file import FeatureFile
 from csan.data.matching import coco_number
+from csan.data.results import results_bytes
 from csan.errors import CsanError, some
 from csan.files import atomic, read_json
 from csan.models.options import DecodeOptions
 from csan.pipeline.caption import load_models
-from csan.pipeline.results import results_bytes
-from csan.pipeline.settings import Settings
+from csan.project.settings import Settings
 
 SERVER_IMAGES = {"val2014": 40_504, "test2014": 40_775}
 

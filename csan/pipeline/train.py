@@ -12,12 +12,12 @@ from csan.data.options import TableOptions
 from csan.errors import CsanError, NewerFormat, some
 from csan.files import digest, is_taken, lock, read_cached, relative_to, write_json
 from csan.model_file import read_weights
-from csan.pipeline.cache import changes
-from csan.pipeline.corpus import load_corpus
 from csan.pipeline.plan import Plan, make_plan
-from csan.pipeline.runs import RECORD, RUNS, TRAINED_ON, Run, run_folders
-from csan.pipeline.settings import Settings
-from csan.training.layout import BASE, LOG, MODEL, STATE
+from csan.project.cache import changes
+from csan.project.corpus import load_corpus
+from csan.project.run_files import BASE, LOG, MODEL, STATE
+from csan.project.runs import RECORD, RUNS, TRAINED_ON, Run, run_folders
+from csan.project.settings import Settings
 
 EVALUATIONS = "evaluations"
 _FUSION_NAMES = {1.0: "the base alone", 0.5: "both passes fused", 0.0: "the second pass"}

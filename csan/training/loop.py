@@ -20,11 +20,11 @@ from csan.errors import CsanError, NewerFormat
 from csan.files import write_bytes
 from csan.model_file import ModelInfo, as_arrays, read_weights, save_model
 from csan.models.two_pass import TwoPass, without_dropout
+from csan.project.run_files import BASE, LOG, MODEL, STATE
+from csan.project.train_options import TrainOptions
 from csan.training import update
 from csan.training.checkpoint import Progress, load_state, save_state
 from csan.training.examples import Examples
-from csan.training.layout import BASE, LOG, MODEL, STATE
-from csan.training.options import TrainOptions
 from csan.training.reward import Reward
 from csan.training.validation import Validation
 

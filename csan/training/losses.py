@@ -13,8 +13,8 @@ from csan.models.rows import Rows
 from csan.models.search import Voice, rollout
 from csan.models.teacher import teacher_force
 from csan.models.two_pass import TwoPass, without_dropout
+from csan.project.train_options import TrainOptions
 from csan.training.examples import Batch
-from csan.training.options import TrainOptions
 from csan.training.reward import Reward
 
 

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from csan import ranks
 from csan.device import Compute
 from csan.models.two_pass import TwoPass
+from csan.project.train_options import TrainOptions
 from csan.training.examples import Batch
 from csan.training.losses import Term, cross_entropy, self_critical
-from csan.training.options import TrainOptions
 from csan.training.reward import Reward
 
 PARTS = ("base", "second")

@@ -20,11 +20,11 @@ from csan.extract.choice import inherit
 from csan.extract.extractor import Extractor
 from csan.extract.options import ExtractOptions
 from csan.extract.photos import Photo
+from csan.inference.ensemble import Ensemble
 from csan.model_file import ModelInfo
 from csan.models.options import DecodeOptions
-from csan.pipeline.ensemble import Ensemble
 from csan.pipeline.import_features import declared
-from csan.pipeline.runs import find_model
+from csan.project.runs import find_model
 from csan.training.validation import Written
 
 _PHOTOS_AT_ONCE = 16

@@ -16,7 +16,7 @@ from csan.data.splits import assign_splits
 from csan.data.tokens import tokenize
 from csan.errors import CsanError, some
 from csan.files import digest, is_litter
-from csan.pipeline.settings import Settings
+from csan.project.settings import Settings
 
 DEFAULT_FEATURES = Path("feats.h5")
 _ENDINGS = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".token", ".xlsx")

@@ -12,8 +12,8 @@ from csan.errors import CsanError, reason, unknown
 from csan.extract.options import ExtractOptions
 from csan.models.options import DecodeOptions, ModelOptions
 from csan.options import Options, option
-from csan.pipeline.presets import PRESETS
-from csan.training.options import TrainOptions
+from csan.project.presets import PRESETS
+from csan.project.train_options import TrainOptions
 
 FILE = Path("csan.toml")
 Group = TypeVar("Group", bound=Options)

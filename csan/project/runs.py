@@ -10,8 +10,8 @@ from typing import Any
 from csan import console
 from csan.errors import CsanError, check_version
 from csan.files import read_cached, read_json, write_json
-from csan.training.layout import MODEL
-from csan.training.options import in_effect
+from csan.project.run_files import MODEL
+from csan.project.train_options import in_effect
 
 FORMAT = "csan-run"
 VERSION = 1

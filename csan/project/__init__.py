@@ -1,0 +1,1 @@
+"""A working folder: its settings, data, cache and runs."""
