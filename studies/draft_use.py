@@ -16,7 +16,7 @@ from csan.models.decoder import Draft
 from csan.models.layers import one_pass
 from csan.models.options import DecodeOptions
 from csan.models.search import Voice, beam_search
-from csan.pipeline.plan import check_features
+from csan.pipeline.train.plan import check_features
 from csan.project.corpus import Corpus, load_corpus
 from csan.project.runs import find_model
 from csan.project.settings import Settings

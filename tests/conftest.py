@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from csan.cli import main
-from csan.pipeline.scenes import draw_scenes
+from csan.pipeline.tools.scenes import draw_scenes
 
 from .toys import QUICK, write_toy
 

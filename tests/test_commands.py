@@ -10,8 +10,8 @@ from PIL import Image
 from csan.cli.app import app
 from csan.device import Compute
 from csan.errors import CsanError
-from csan.pipeline import deep_checks
-from csan.pipeline.scenes import draw_scenes
+from csan.pipeline.tools import deep_checks
+from csan.pipeline.tools.scenes import draw_scenes
 
 from .toys import QUICK, finish, start
 

@@ -17,7 +17,7 @@ from csan.extract.detr import box_means
 from csan.extract.extractor import Extractor
 from csan.extract.network import keep_best
 from csan.extract.options import ExtractOptions
-from csan.pipeline.scenes import draw_scenes
+from csan.pipeline.tools.scenes import draw_scenes
 from csan.project import cache
 
 FLOAT32 = Compute("cpu", "float32")

@@ -14,7 +14,7 @@ from csan.data import feature_writer
 from csan.data.feature_file import FeatureFile
 from csan.files import lock
 from csan.model_file import read_arrays
-from csan.pipeline.scenes import draw_scenes
+from csan.pipeline.tools.scenes import draw_scenes
 from csan.training import loop, update
 
 from .test_import import line

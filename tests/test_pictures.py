@@ -11,7 +11,7 @@ from csan.device import Compute
 from csan.extract.options import ExtractOptions
 from csan.inference.captioner import PhotoReader
 from csan.inference.ensemble import Ensemble
-from csan.pipeline.explain import trace
+from csan.pipeline.caption.explain import trace
 from csan.project.settings import Settings
 from csan.report.picture import attention_map
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from csan.pipeline.scenes import draw_scenes
+from csan.pipeline.tools.scenes import draw_scenes
 
 from .test_faults import STRIKE, TRAIN_OFTEN, assert_same_features, content
 from .toys import QUICK, finish, start

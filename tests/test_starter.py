@@ -12,8 +12,8 @@ from csan import Captioner
 from csan.device import Compute
 from csan.extract.extractor import Extractor
 from csan.model_file import read_info
-from csan.pipeline.scenes import draw_scenes
-from csan.pipeline.study_file import read_study
+from csan.pipeline.experiments.study_file import read_study
+from csan.pipeline.tools.scenes import draw_scenes
 from csan.project.runs import STARTER
 
 ROOT = Path(__file__).parent.parent

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from csan.data.fingerprint import Fingerprint
-from csan.pipeline.study_file import read_study
+from csan.pipeline.experiments.study_file import read_study
 from csan.project.corpus import load_corpus
 from csan.project.settings import Settings
 from csan.report.tables import TextTable, comma_separated, latex, markdown

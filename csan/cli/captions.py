@@ -31,7 +31,7 @@ def caption(
 ) -> None:
     """Caption photos."""
     from csan.data.photo_names import list_photos
-    from csan.pipeline import caption_files as files
+    from csan.pipeline.caption import writers as files
 
     format = files.choose_format(format or ("json" if json else None), output)
     if bool(photos) == bool(features) or (features and format == "sidecar"):
@@ -40,7 +40,7 @@ def caption(
     found = list_photos(photos or [])
     todo = files.without_sidecars(found) if format == "sidecar" else found
 
-    from csan.pipeline.caption import caption_photos, caption_rows, load_models
+    from csan.pipeline.caption.stage import caption_photos, caption_rows, load_models
 
     models, failed = load_models(model or [], settings), list[str]()
     options = ExtractOptions(extractor, weights)
@@ -69,7 +69,7 @@ def explain(
     weights: Weights = None,
 ) -> None:
     """Draw what each word attended to, in the photo and in the draft."""
-    from csan.pipeline.explain import explain
+    from csan.pipeline.caption.explain import explain
 
     print(show.plain(explain(photo, model, ExtractOptions(extractor, weights), settings, output, overwrite)))
 
@@ -87,8 +87,8 @@ def submit(
     overwrite: Overwrite = False,
 ) -> None:
     """Write the zip for the COCO test server."""
-    from csan.pipeline.caption_files import check_free
-    from csan.pipeline.submit import submit
+    from csan.pipeline.caption.submit import submit
+    from csan.pipeline.caption.writers import check_free
 
     check_free(output, overwrite)
     # `--images a.json b.json` leaves the second among the arguments.

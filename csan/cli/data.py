@@ -23,7 +23,7 @@ def extract(
     prune: Annotated[bool, typer.Option("--prune", help="Drop the file's photos that are not among IMAGES.")] = False,
 ) -> None:
     """Extract region features from photos; only new or changed ones cost time."""
-    from csan.pipeline.extract import extract, extractor_of
+    from csan.pipeline.features.extract import extract, extractor_of
 
     result = extract(images, output, settings.get(ExtractOptions), settings.compute, extractor_of(like), prune)
     show.fail_if_left_out(list(result.failed))
@@ -39,7 +39,7 @@ def import_features(
     image_size: Annotated[int | None, typer.Option(help="That extractor's image size.")] = None,
 ) -> None:
     """Convert features that another tool made."""
-    from csan.pipeline.import_features import import_features
+    from csan.pipeline.features.import_features import import_features
 
     result = import_features(sources, output, ExtractOptions(extractor, weights, regions, image_size))
     show.fail_if_left_out(list(result.failed), "image")
@@ -48,7 +48,7 @@ def import_features(
 @command("captions", "splits", DataOptions, TableOptions, example="csan vocab --captions captions.csv --min-count 3")
 def vocab(settings: Settings, json: Json = False) -> None:
     """Count the words that training would keep. Needs no photos."""
-    from csan.pipeline.vocab import vocab
+    from csan.pipeline.train.vocab import vocab
 
     words = vocab(settings)
     kept = {word: words.counts[word] for word in words.vocabulary.words}

@@ -21,7 +21,7 @@ def evaluate(
 ) -> None:
     """Score a run's final captions beside its base model's."""
     from csan.metrics.scores import parse_metrics
-    from csan.pipeline.evaluate import evaluate
+    from csan.pipeline.scoring.evaluate import evaluate
     from csan.project.runs import find_runs
 
     chosen = parse_metrics(metrics)
@@ -39,7 +39,7 @@ def score(
 ) -> None:
     """Score any system's captions, as the official COCO scorer does."""
     from csan.metrics.scores import parse_metrics
-    from csan.pipeline.score import score
+    from csan.pipeline.scoring.score import score
 
     scores = score(results, settings, parse_metrics(metrics))
     if json:
@@ -62,7 +62,7 @@ def compare(
 ) -> None:
     """Test whether B scores above A, by a paired bootstrap over images."""
     from csan.metrics.scores import parse_metrics
-    from csan.pipeline.compare import compare
+    from csan.pipeline.scoring.compare import compare
 
     result = compare(a, b, settings, split, parse_metrics(metrics))
     if json:
@@ -82,7 +82,7 @@ def report(
     overwrite: Overwrite = False,
 ) -> None:
     """Write one HTML page with curves, scores and a gallery."""
-    from csan.pipeline.report import report
+    from csan.pipeline.scoring.report import report
     from csan.project.runs import find_runs
 
     report(find_runs(run, settings.path("run")), settings, split, images, output, overwrite)

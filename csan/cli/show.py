@@ -10,7 +10,7 @@ from csan.errors import CsanError
 from csan.report.tables import metric_name
 
 if TYPE_CHECKING:
-    from csan.pipeline.evaluate import Evaluation
+    from csan.pipeline.scoring.evaluate import Evaluation
 
 
 def as_json(value: object) -> None:

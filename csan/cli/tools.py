@@ -28,8 +28,8 @@ def export(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a run's model as one portable file."""
-    from csan.pipeline.caption_files import check_free
-    from csan.pipeline.export import export
+    from csan.pipeline.caption.writers import check_free
+    from csan.pipeline.train.export import export
     from csan.project.runs import find_run
 
     check_free(file, overwrite)
@@ -40,7 +40,7 @@ def export(
 def status(settings: Settings, json: Json = False) -> None:
     """Show what is cached here, what is stale and why, and the disk used."""
     from csan.files import size_text
-    from csan.pipeline.status import status
+    from csan.pipeline.tools.status import status
 
     items = status(settings)
     if json:
@@ -61,7 +61,7 @@ def doctor(
     json: Json = False,
 ) -> None:
     """Check this machine, and say how to mend what is missing."""
-    from csan.pipeline.doctor import doctor
+    from csan.pipeline.tools.doctor import doctor
 
     checks = doctor(
         settings | {key: value for key, value in (("extractor", extractor), ("weights", weights)) if value}, deep
@@ -79,7 +79,7 @@ def demo(
     settings: Settings, folder: Annotated[Path, typer.Option(help="Where the demo works.")] = Path("csan-demo")
 ) -> None:
     """Caption real photos, then run every stage on drawn scenes."""
-    from csan.pipeline import demo
+    from csan.pipeline.tools import demo
 
     machine = Settings(vars(settings.get(MachineOptions)))
     demo.prepare(folder)

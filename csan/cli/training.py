@@ -22,7 +22,7 @@ Board = Annotated[bool, typer.Option("--tensorboard", help="Also log for TensorB
 @command("captions", *_TRAINING, MachineOptions, example="csan train --base aoanet --epochs 10", parallel=True)
 def train(settings: Settings, overwrite: Replace = False, tensorboard: Board = False) -> None:
     """Train a captioner, or go on with an unfinished run."""
-    from csan.pipeline.train import train
+    from csan.pipeline.train.stage import train
 
     run = train(settings, overwrite, tensorboard)
     if ranks.is_first():
@@ -43,7 +43,7 @@ def run(
 ) -> None:
     """Extract, train and evaluate, skipping what is cached."""
     from csan.metrics.scores import parse_metrics
-    from csan.pipeline.run import run_all
+    from csan.pipeline.experiments.run import run_all
 
     settings = settings | {"captions": captions} if captions else settings
     extracted, _, evaluation = run_all(images, settings, parse_metrics(metrics), overwrite, tensorboard)
@@ -61,7 +61,7 @@ def study(
     cached: Annotated[bool, typer.Option("--cached", help="Train nothing: show the rows that are finished.")] = False,
 ) -> None:
     """Run a grid of settings and seeds through the cache, and print its tables."""
-    from csan.pipeline.study import run_study
+    from csan.pipeline.experiments.study import run_study
 
     text = run_study(file, settings, format, output, table or [], cached)
     if ranks.is_first():

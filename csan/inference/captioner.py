@@ -23,7 +23,7 @@ from csan.extract.photos import Photo
 from csan.inference.ensemble import Ensemble
 from csan.model_file import ModelInfo
 from csan.models.options import DecodeOptions
-from csan.pipeline.import_features import declared
+from csan.pipeline.features.import_features import declared
 from csan.project.runs import find_model
 from csan.training.validation import Written
 

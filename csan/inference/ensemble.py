@@ -13,7 +13,7 @@ from csan.errors import CsanError
 from csan.model_file import load_model
 from csan.models.options import DecodeOptions
 from csan.models.two_pass import TwoPass
-from csan.pipeline.plan import check_features
+from csan.pipeline.train.plan import check_features
 from csan.training.validation import Written, write, write_rows
 
 

@@ -14,7 +14,7 @@ from csan.errors import CsanError, reason
 from csan.extract.options import EXTRACTORS, GET_DETECTRON2, ExtractOptions, has_detectron2
 from csan.extract.weights import find_weights
 from csan.metrics import java, spice
-from csan.pipeline import deep_checks
+from csan.pipeline.tools import deep_checks
 from csan.project.settings import Settings
 
 

@@ -10,7 +10,7 @@ from csan.data.feature_writer import parts_folder
 from csan.data.photo_names import find_photos
 from csan.errors import CsanError, some
 from csan.files import cache_folder
-from csan.pipeline.evaluate import corpus_of
+from csan.pipeline.scoring.evaluate import corpus_of
 from csan.project.cache import content_hashes
 from csan.project.runs import Run, run_folders
 from csan.project.settings import Settings

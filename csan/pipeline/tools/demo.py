@@ -8,10 +8,10 @@ from csan.errors import CsanError
 from csan.extract.options import ExtractOptions
 from csan.files import is_taken, write_bytes
 from csan.metrics.scores import NATIVE
-from csan.pipeline.caption import Captioned, caption_photos, load_models
-from csan.pipeline.evaluate import Evaluation
-from csan.pipeline.run import run_all
-from csan.pipeline.scenes import SIZE, draw_scenes
+from csan.pipeline.caption.stage import Captioned, caption_photos, load_models
+from csan.pipeline.experiments.run import run_all
+from csan.pipeline.scoring.evaluate import Evaluation
+from csan.pipeline.tools.scenes import SIZE, draw_scenes
 from csan.project.settings import Settings
 
 SCENES = 300

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from csan.extract.options import ExtractOptions
-from csan.pipeline.evaluate import Evaluation, evaluate
-from csan.pipeline.extract import Extracted, extract, extractor_of
-from csan.pipeline.train import train
+from csan.pipeline.features.extract import Extracted, extract, extractor_of
+from csan.pipeline.scoring.evaluate import Evaluation, evaluate
+from csan.pipeline.train.stage import train
 from csan.project.corpus import DEFAULT_FEATURES, find_captions
 from csan.project.runs import Run
 from csan.project.settings import Settings

@@ -11,8 +11,8 @@ from csan.errors import CsanError
 from csan.extract.photos import load_photo
 from csan.files import write_bytes
 from csan.metrics.scores import score
-from csan.pipeline.caption_files import check_free
-from csan.pipeline.evaluate import Evaluation, evaluate
+from csan.pipeline.caption.writers import check_free
+from csan.pipeline.scoring.evaluate import Evaluation, evaluate
 from csan.project.run_files import LOG
 from csan.project.runs import Run
 from csan.project.settings import Settings

@@ -15,7 +15,7 @@ from csan.data.results import results_bytes
 from csan.errors import CsanError, some
 from csan.files import atomic, read_json
 from csan.models.options import DecodeOptions
-from csan.pipeline.caption import load_models
+from csan.pipeline.caption.stage import load_models
 from csan.project.settings import Settings
 
 SERVER_IMAGES = {"val2014": 40_504, "test2014": 40_775}

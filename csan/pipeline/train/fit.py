@@ -14,7 +14,7 @@ from csan.device import Compute
 from csan.errors import CsanError
 from csan.model_file import load_model
 from csan.models.two_pass import TwoPass
-from csan.pipeline.plan import Plan
+from csan.pipeline.train.plan import Plan
 from csan.training.checkpoint import Progress
 from csan.training.examples import Examples
 from csan.training.loop import Record, Trainer

@@ -18,7 +18,7 @@ from csan.models.decoder import Draft, Projected
 from csan.models.options import ModelOptions
 from csan.models.teacher import Captions
 from csan.models.two_pass import TwoPass
-from csan.pipeline.scenes import draw_scene
+from csan.pipeline.tools.scenes import draw_scene
 from csan.project.train_options import TrainOptions
 from csan.training import update
 from csan.training.examples import Batch

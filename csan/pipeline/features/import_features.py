@@ -14,7 +14,7 @@ from csan.errors import CsanError
 from csan.extract.importers import Item, read_items, source_files
 from csan.extract.options import EXTRACTORS, ExtractOptions
 from csan.files import cache_folder, digest, lock, read_cached, require_space, write_json
-from csan.pipeline.extract import Extracted, check_output
+from csan.pipeline.features.extract import Extracted, check_output
 
 
 def declared(options: ExtractOptions) -> Fingerprint:

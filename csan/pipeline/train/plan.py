@@ -12,7 +12,7 @@ from csan.errors import CsanError
 from csan.model_file import ModelInfo, model_digest, read_info
 from csan.models.options import ModelOptions
 from csan.options import flag
-from csan.pipeline.vocab import Words
+from csan.pipeline.train.vocab import Words
 from csan.project.corpus import Corpus
 from csan.project.presets import size_defaults, training_defaults
 from csan.project.runs import find_model

@@ -14,8 +14,8 @@ from csan.files import atomic
 from csan.inference.captioner import PhotoReader
 from csan.models.options import DecodeOptions
 from csan.models.teacher import Captions, teacher_force
-from csan.pipeline.caption import load_models
-from csan.pipeline.caption_files import check_free
+from csan.pipeline.caption.stage import load_models
+from csan.pipeline.caption.writers import check_free
 from csan.project.settings import Settings
 from csan.report.picture import Explanation, Word, draw
 

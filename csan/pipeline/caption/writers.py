@@ -15,7 +15,7 @@ from csan.files import atomic
 from csan.report.tables import spreadsheet_text
 
 if TYPE_CHECKING:
-    from csan.pipeline.caption import Captioned
+    from csan.pipeline.caption.stage import Captioned
 
 FORMATS = ("text", "json", "jsonl", "csv", "coco", "sidecar")
 _BY_ENDING = {".json": "json", ".jsonl": "jsonl", ".csv": "csv"}

@@ -12,7 +12,7 @@ from csan.data.options import TableOptions
 from csan.errors import CsanError, NewerFormat, some
 from csan.files import digest, is_taken, lock, read_cached, relative_to, write_json
 from csan.model_file import read_weights
-from csan.pipeline.plan import Plan, make_plan
+from csan.pipeline.train.plan import Plan, make_plan
 from csan.project.cache import changes
 from csan.project.corpus import load_corpus
 from csan.project.run_files import BASE, LOG, MODEL, STATE
@@ -33,7 +33,7 @@ def train(
         if run.finished:
             console.note(f"train: {folder} is up to date; nothing to do.")
             return run
-        from csan.pipeline.fit import fit
+        from csan.pipeline.train.fit import fit
 
         plan.words.describe()
         progress = fit(plan, folder, settings.compute, tensorboard)

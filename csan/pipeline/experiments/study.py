@@ -11,10 +11,10 @@ from csan.errors import unknown
 from csan.extract.options import EXTRACTORS
 from csan.files import write_bytes
 from csan.model_file import count_weights, read_info
-from csan.pipeline.evaluate import evaluate
-from csan.pipeline.plan import make_plan
-from csan.pipeline.study_file import Row, Table, read_study
-from csan.pipeline.train import default_folder, train
+from csan.pipeline.experiments.study_file import Row, Table, read_study
+from csan.pipeline.scoring.evaluate import evaluate
+from csan.pipeline.train.plan import make_plan
+from csan.pipeline.train.stage import default_folder, train
 from csan.project.corpus import load_corpus
 from csan.project.runs import RECORD, Run
 from csan.project.settings import Settings

@@ -16,9 +16,9 @@ from csan.metrics.scores import NATIVE, score
 from csan.metrics.significance import intervals, paired_difference
 from csan.model_file import model_digest, read_info
 from csan.models.options import DecodeOptions
-from csan.pipeline.plan import check_features
-from csan.pipeline.score import warn_if_single
-from csan.pipeline.train import EVALUATIONS
+from csan.pipeline.scoring.score import warn_if_single
+from csan.pipeline.train.plan import check_features
+from csan.pipeline.train.stage import EVALUATIONS
 from csan.project.cache import changes
 from csan.project.corpus import Corpus, load_corpus
 from csan.project.run_files import BASE, MODEL

@@ -1,0 +1,1 @@
+"""Stages that caption, and the files that they write."""
