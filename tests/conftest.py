@@ -14,8 +14,7 @@ import torch
 
 from csan.cli import main
 from csan.pipeline.tools.scenes import draw_scenes
-
-from .toys import QUICK, write_toy
+from tests.toys import QUICK, write_toy
 
 hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -16,9 +16,8 @@ from csan.files import lock
 from csan.model_file import read_arrays
 from csan.pipeline.tools.scenes import draw_scenes
 from csan.training import loop, update
-
-from .test_import import line
-from .toys import QUICK, finish, start, write_toy
+from tests.pipeline.test_import import line
+from tests.toys import QUICK, finish, start, write_toy
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals and limits")
 

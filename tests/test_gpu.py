@@ -6,8 +6,7 @@ from csan.models.options import DecodeOptions
 from csan.models.two_pass import decode
 from csan.project.train_options import TrainOptions
 from csan.training import update
-
-from .toys import PAIRS, QUICK, tiny_batch, tiny_images, tiny_model
+from tests.toys import PAIRS, QUICK, tiny_batch, tiny_images, tiny_model
 
 pytestmark = pytest.mark.gpu
 

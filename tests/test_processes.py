@@ -11,9 +11,8 @@ import pytest
 import torch
 
 from csan.pipeline.tools.scenes import draw_scenes
-
-from .test_faults import STRIKE, TRAIN_OFTEN, assert_same_features, content
-from .toys import QUICK, finish, start
+from tests.test_faults import STRIKE, TRAIN_OFTEN, assert_same_features, content
+from tests.toys import QUICK, finish, start
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="several processes have been tried on Linux only")
 TWO = ("--processes", 2, "--device", "cpu", "--precision", "float32")
@@ -21,7 +20,7 @@ ROOT = str(Path(__file__).parent.parent)
 
 
 def test_gradients_equal_one_process_on_the_joined_batch(toy):
-    from .two_processes import gradients
+    from tests.two_processes import gradients
 
     command = [
         "-m",

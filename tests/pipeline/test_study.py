@@ -12,8 +12,7 @@ from csan.project.settings import Settings
 from csan.report.tables import TextTable, comma_separated, latex, markdown
 from csan.training.validation import Validation
 from studies.draft_use import swapped_scores
-
-from .toys import QUICK, write_features
+from tests.toys import QUICK, write_features
 
 STUDY = """
 seeds = [0, 1]
@@ -95,7 +94,7 @@ def test_a_mistake_is_met_before_anything_trains(csan, toy, old, new, message):
 
 
 @pytest.mark.parametrize(
-    "path", sorted((Path(__file__).parent.parent / "studies").glob("*.toml")), ids=lambda path: path.name
+    "path", sorted((Path(__file__).parents[2] / "studies").glob("*.toml")), ids=lambda path: path.name
 )
 def test_the_committed_studies_load(path):
     assert all(table.rows for table in read_study(path))

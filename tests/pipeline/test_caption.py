@@ -15,10 +15,9 @@ import csan as package
 from csan import Caption, Captioner, CsanError
 from csan.data.fingerprint import Fingerprint
 from csan.model_file import read_info, read_weights, save_model
-
-from .test_detectron2 import Trap
-from .test_extract import rows
-from .toys import QUICK, write_features
+from tests.extract.test_detectron2 import Trap
+from tests.pipeline.test_extract import rows
+from tests.toys import QUICK, write_features
 
 PHOTO = "images/scene-000.png"
 MODEL = Path("runs/first/model.safetensors")

@@ -9,8 +9,7 @@ from csan.data.vocabulary import BOS, EOS, PAD, SPECIALS, UNK
 from csan.models.options import BASES, DecodeOptions
 from csan.models.teacher import Captions, teacher_force
 from csan.models.two_pass import decode
-
-from .toys import decoders, one_image, tiny_images, tiny_model
+from tests.toys import decoders, one_image, tiny_images, tiny_model
 
 THREE = range(SPECIALS, SPECIALS + 3)
 

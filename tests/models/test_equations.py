@@ -10,9 +10,8 @@ from csan.models.attention import Attention, AttentionAware
 from csan.models.rows import Rows
 from csan.project.train_options import TrainOptions
 from csan.training import update
-
-from . import plain
-from .toys import PAIRS, one_image, tiny_batch, tiny_model
+from tests import plain
+from tests.toys import PAIRS, one_image, tiny_batch, tiny_model
 
 CPU = Compute("cpu", "float32")
 

@@ -12,8 +12,7 @@ from csan.project.settings import GROUPS, Settings
 from csan.project.train_options import TrainOptions
 from csan.training import update
 from csan.training.validation import Validation
-
-from .toys import PAIRS, QUICK, write_features, write_toy
+from tests.toys import PAIRS, QUICK, write_features, write_toy
 
 LEARNS = (*QUICK, "--epochs", 18)
 

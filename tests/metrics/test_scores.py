@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from csan.metrics.habits import habits
 from csan.metrics.scores import Scores, score
 from csan.metrics.significance import intervals, paired_difference
-
-from .official import official_scores, official_tokens
+from tests.official import official_scores, official_tokens
 
 CANDIDATES = ["a man rides a horse", "two dogs play in the the park", "bus"]
 REFERENCES = [

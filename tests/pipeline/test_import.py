@@ -8,10 +8,9 @@ import pytest
 
 from csan.data.feature_file import FeatureFile
 from csan.extract import importers
-
-from .test_detectron2 import Trap
-from .test_extract import rows
-from .toys import QUICK
+from tests.extract.test_detectron2 import Trap
+from tests.pipeline.test_extract import rows
+from tests.toys import QUICK
 
 CHANCE = np.random.default_rng(0)
 IMAGES = {str(n): (CHANCE.random((n, 8), np.float32), 100 * CHANCE.random((n, 4), np.float32)) for n in (3, 4, 5)}

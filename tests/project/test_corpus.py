@@ -11,8 +11,7 @@ from csan.data.entries import Entry
 from csan.data.matching import match_entries
 from csan.project.corpus import load_corpus
 from csan.project.settings import Settings
-
-from .toys import QUICK, write_features, write_toy
+from tests.toys import QUICK, write_features, write_toy
 
 
 def splits(**settings):

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from csan.data.tokens import detokenize, tokenize
 from csan.data.vocabulary import UNK, Vocabulary, count_words
-
-from .official import official_tokens, scorer_folder
+from tests.official import official_tokens, scorer_folder
 
 
 @pytest.mark.parametrize(

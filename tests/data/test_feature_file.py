@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 from csan import CsanError
 from csan.data.feature_file import FeatureFile
 from csan.data.regions import Regions
-
-from .toys import write_features
+from tests.toys import write_features
 
 ROWS = {"b": np.arange(12.0).reshape(3, 4), "a": np.ones((2, 4))}
 

@@ -12,8 +12,7 @@ from csan.device import Compute
 from csan.errors import CsanError
 from csan.pipeline.tools import deep_checks
 from csan.pipeline.tools.scenes import draw_scenes
-
-from .toys import QUICK, finish, start
+from tests.toys import QUICK, finish, start
 
 COMMANDS = [command.name or command.callback.__name__ for command in app.registered_commands]
 NO_TORCH = "import sys\nsys.modules['torch'] = None\n"

@@ -13,8 +13,7 @@ from csan.models.two_pass import TwoPass, decode
 from csan.project.train_options import TrainOptions
 from csan.training import losses, update
 from csan.training.reward import Reward
-
-from .toys import PAIRS, decoders, one_image, tiny_batch, tiny_images, tiny_model
+from tests.toys import PAIRS, decoders, one_image, tiny_batch, tiny_images, tiny_model
 
 every_pair = pytest.mark.parametrize(("base", "second"), PAIRS)
 CPU = Compute("cpu", "float32")

@@ -8,9 +8,8 @@ import pytest
 
 from csan.metrics.scores import score
 from csan.metrics.spice import CORENLP_JARS
-
-from .official import scorer_folder
-from .test_scores import CANDIDATES, REFERENCES, write_case
+from tests.metrics.test_scores import CANDIDATES, REFERENCES, write_case
+from tests.official import scorer_folder
 
 posix = pytest.mark.skipif(os.name != "posix", reason="uses a script as a program")
 

@@ -21,8 +21,7 @@ from csan.extract.boxes import roi_align
 from csan.extract.checkpoints import read_checkpoint
 from csan.extract.options import EXTRACTORS, has_detectron2
 from csan.extract.weights import find_weights
-
-from .zoo import pixels_for, seeded_model, stock_inference, zoo_config, zoo_pickle
+from tests.zoo import pixels_for, seeded_model, stock_inference, zoo_config, zoo_pickle
 
 needs_detectron2 = pytest.mark.skipif(not has_detectron2(), reason="needs Detectron2")
 FLOAT32 = Compute("cpu", "float32")

@@ -14,9 +14,8 @@ from csan.inference.ensemble import Ensemble
 from csan.pipeline.caption.explain import trace
 from csan.project.settings import Settings
 from csan.report.picture import attention_map
-
-from .test_caption import MODEL, PHOTO, with_words
-from .toys import QUICK
+from tests.pipeline.test_caption import MODEL, PHOTO, with_words
+from tests.toys import QUICK
 
 MARKUP = "<img src=x onerror=document.title='hit'></script><b>bold</b>"
 
