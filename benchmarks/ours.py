@@ -16,6 +16,7 @@ from csan.device import Compute
 from csan.extract.choice import choose
 from csan.extract.extractor import Extractor
 from csan.extract.options import ExtractOptions
+from csan.inference.generation import write
 from csan.metrics.scores import score
 from csan.models import layers
 from csan.models.options import DecodeOptions, ModelOptions
@@ -25,7 +26,6 @@ from csan.project.train_options import TrainOptions
 from csan.training import update
 from csan.training.examples import Batch
 from csan.training.reward import Reward
-from csan.training.validation import write
 
 OPTIONS = TrainOptions(label_smoothing=0.0, weight_decay=0.0, sample_temperature=1.0)  # as the peer's
 

@@ -13,6 +13,7 @@ import safetensors
 import safetensors.numpy
 
 from csan.data import tokens
+from csan.data.feature_file import FeatureFile
 from csan.data.fingerprint import Fingerprint
 from csan.data.options import DataOptions
 from csan.data.vocabulary import Vocabulary
@@ -134,6 +135,16 @@ def read_info(path: Path) -> ModelInfo:
         )
     except (KeyError, TypeError, ValueError, CsanError) as error:
         raise damaged(path, reason(error)) from error
+
+
+def check_features(info: ModelInfo, features: FeatureFile, model: object) -> None:
+    """Features from another extractor would give fluent nonsense, even at the same width."""
+    if not info.extractor.matches(features.extractor) or info.feature_width != features.width:
+        raise CsanError(
+            f"{model} needs {info.feature_width}-wide features from {info.extractor}, but {features.path} has "
+            f"{features.width}-wide ones from {features.extractor}.\n"
+            f"Make them with: csan extract IMAGES NEW.h5 --like {model}"
+        )
 
 
 def count_weights(path: Path, prefix: str = "") -> int:

@@ -11,12 +11,11 @@ from pathlib import Path
 import torch
 
 from csan.data.batches import chunks, read_images
-from csan.model_file import load_model
+from csan.model_file import check_features, load_model
 from csan.models.decoder import Draft
 from csan.models.layers import one_pass
 from csan.models.options import DecodeOptions
 from csan.models.search import Voice, beam_search
-from csan.pipeline.train.plan import check_features
 from csan.project.corpus import Corpus, load_corpus
 from csan.project.runs import find_model
 from csan.project.settings import Settings

@@ -39,6 +39,15 @@ def inherit(stored: Fingerprint, options: ExtractOptions, owner: object) -> Fing
     return replace(wanted, weights=stored.weights)
 
 
+def declared(options: ExtractOptions) -> Fingerprint:
+    """The extractor that a user says made some features. Nothing can check its weights."""
+    if not options.extractor:
+        return Fingerprint(IMPORTED)
+    source = options.weights or EXTRACTORS[options.extractor].weights
+    source = str(Path(source).resolve()) if Path(source).exists() else source
+    return Fingerprint(options.extractor, options.settings(options.extractor), source=source)
+
+
 def weights_of(extractor: Fingerprint, trusted: bool = False) -> Path:
     """Fetch the weights, and check that they are the ones in the fingerprint.
 

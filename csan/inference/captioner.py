@@ -16,16 +16,15 @@ from csan.data.images import Images
 from csan.data.regions import Regions
 from csan.device import Compute
 from csan.errors import CsanError
-from csan.extract.choice import inherit
+from csan.extract.choice import declared, inherit
 from csan.extract.extractor import Extractor
 from csan.extract.options import ExtractOptions
 from csan.extract.photos import Photo
 from csan.inference.ensemble import Ensemble
+from csan.inference.generation import Written
 from csan.model_file import ModelInfo
 from csan.models.options import DecodeOptions
-from csan.pipeline.features.import_features import declared
 from csan.project.runs import find_model
-from csan.training.validation import Written
 
 _PHOTOS_AT_ONCE = 16
 

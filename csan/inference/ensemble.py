@@ -10,11 +10,10 @@ from csan.data.images import Images
 from csan.data.tokens import detokenize
 from csan.device import Compute
 from csan.errors import CsanError
-from csan.model_file import load_model
+from csan.inference.generation import Written, write, write_rows
+from csan.model_file import check_features, load_model
 from csan.models.options import DecodeOptions
 from csan.models.two_pass import TwoPass
-from csan.pipeline.train.plan import check_features
-from csan.training.validation import Written, write, write_rows
 
 
 class Ensemble:

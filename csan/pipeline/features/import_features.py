@@ -8,22 +8,14 @@ from csan import console
 from csan.console import count
 from csan.data.feature_file import FeatureFile
 from csan.data.feature_writer import PartWriter, discard_parts, join, stored_rows
-from csan.data.fingerprint import IMPORTED, Fingerprint
+from csan.data.fingerprint import Fingerprint
 from csan.data.regions import Regions
 from csan.errors import CsanError
+from csan.extract.choice import declared
 from csan.extract.importers import Item, read_items, source_files
-from csan.extract.options import EXTRACTORS, ExtractOptions
+from csan.extract.options import ExtractOptions
 from csan.files import cache_folder, digest, lock, read_cached, require_space, write_json
 from csan.pipeline.features.extract import Extracted, check_output
-
-
-def declared(options: ExtractOptions) -> Fingerprint:
-    """The extractor that a user says made some features. Nothing can check its weights."""
-    if not options.extractor:
-        return Fingerprint(IMPORTED)
-    source = options.weights or EXTRACTORS[options.extractor].weights
-    source = str(Path(source).resolve()) if Path(source).exists() else source
-    return Fingerprint(options.extractor, options.settings(options.extractor), source=source)
 
 
 def import_features(sources: Sequence[Path], path: Path, options: ExtractOptions) -> Extracted:

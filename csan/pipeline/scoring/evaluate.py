@@ -14,14 +14,12 @@ from csan.files import digest, read_cached, write_if_changed, write_json
 from csan.metrics.habits import habits, sentence, share_changed
 from csan.metrics.scores import NATIVE, score
 from csan.metrics.significance import intervals, paired_difference
-from csan.model_file import model_digest, read_info
+from csan.model_file import check_features, model_digest, read_info
 from csan.models.options import DecodeOptions
 from csan.pipeline.scoring.score import warn_if_single
-from csan.pipeline.train.plan import check_features
-from csan.pipeline.train.stage import EVALUATIONS
 from csan.project.cache import changes
 from csan.project.corpus import Corpus, load_corpus
-from csan.project.run_files import BASE, MODEL
+from csan.project.run_files import BASE, EVALUATIONS, MODEL
 from csan.project.runs import Run
 from csan.project.settings import Settings
 

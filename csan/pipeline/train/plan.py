@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from csan.data.feature_file import FeatureFile
 from csan.data.options import DataOptions
 from csan.errors import CsanError
-from csan.model_file import ModelInfo, model_digest, read_info
+from csan.model_file import ModelInfo, check_features, model_digest, read_info
 from csan.models.options import ModelOptions
 from csan.options import flag
 from csan.pipeline.train.vocab import Words
@@ -88,13 +87,3 @@ def _check_options(model: ModelOptions, options: TrainOptions, source: ModelInfo
             raise CsanError(f"{flag(name)} needs a trained base (--from MODEL) and a --second-pass.")
     if not options.epochs and not (source and options.self_critical_epochs):
         raise CsanError("--epochs 0 needs --from MODEL and --self-critical-epochs N.")
-
-
-def check_features(info: ModelInfo, features: FeatureFile, model: object) -> None:
-    """Features from another extractor would give fluent nonsense, even at the same width."""
-    if not info.extractor.matches(features.extractor) or info.feature_width != features.width:
-        raise CsanError(
-            f"{model} needs {info.feature_width}-wide features from {info.extractor}, but {features.path} has "
-            f"{features.width}-wide ones from {features.extractor}.\n"
-            f"Make them with: csan extract IMAGES NEW.h5 --like {model}"
-        )

@@ -15,11 +15,10 @@ from csan.model_file import read_weights
 from csan.pipeline.train.plan import Plan, make_plan
 from csan.project.cache import changes
 from csan.project.corpus import load_corpus
-from csan.project.run_files import BASE, LOG, MODEL, STATE
+from csan.project.run_files import BASE, EVALUATIONS, LOG, MODEL, STATE
 from csan.project.runs import RECORD, RUNS, TRAINED_ON, Run, run_folders
 from csan.project.settings import Settings
 
-EVALUATIONS = "evaluations"
 _FUSION_NAMES = {1.0: "the base alone", 0.5: "both passes fused", 0.0: "the second pass"}
 
 
