@@ -10,17 +10,17 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks import workload as w
 from benchmarks.timing import Work
 from csan.data import tokens
-from csan.data.images import Images
+from csan.data.region_batch import RegionBatch
 from csan.data.vocabulary import EOS, SPECIALS
 from csan.device import Compute
 from csan.extract.choice import choose
 from csan.extract.extractor import Extractor
 from csan.extract.options import ExtractOptions
-from csan.inference.generation import write
+from csan.inference.generation import generate
 from csan.metrics.scores import score
 from csan.models import layers
 from csan.models.options import DecodeOptions, ModelOptions
-from csan.models.teacher import Captions
+from csan.models.teacher import PackedCaptions
 from csan.models.two_pass import TwoPass
 from csan.project.train_options import TrainOptions
 from csan.training import update
@@ -72,7 +72,7 @@ def train(load: w.Workload, compute: Compute, second: str = "none", critical: bo
         lengths = load.sample_lengths(number).to(compute.device)
         pacer.start(lengths if critical else lengths[:: w.CAPTIONS])
         references = _ended(load.batch(number))
-        images, captions = Images(load.features[: w.IMAGES], None), Captions.pack(references)
+        images, captions = RegionBatch(load.features[: w.IMAGES], None), PackedCaptions.pack(references)
         batch = Batch(images.to(compute.device), captions.to(compute.device), references, len(captions.targets))
         update.backward(model, batch, OPTIONS, compute, reward=reward)
         update.apply_gradients(model, optimiser, 1e-5, OPTIONS.clip)
@@ -95,7 +95,9 @@ def beam(load: w.Workload, compute: Compute) -> Work:
 
     def search(_: int) -> None:
         pacer.start(lengths.to(compute.device))
-        written = write([(model, 1.0)], Images(load.features, None), DecodeOptions(beam_size=3), compute, drafts=False)
+        written = generate(
+            [(model, 1.0)], RegionBatch(load.features, None), DecodeOptions(beam_size=3), compute, drafts=False
+        )
         assert [each.captions[0].index(EOS) for each in written] == lengths.tolist()
 
     return search

@@ -21,8 +21,8 @@ STEPS = 3
 def use_trivial_network(width: int) -> None:
     import torch
 
-    from csan.extract.network import Found, Network
-    from csan.extract.options import EXTRACTORS, Kind
+    from csan.extract.network import Detections, Network
+    from csan.extract.options import EXTRACTORS, ExtractorSpec
 
     class Trivial(Network):
         def load(self, weights: Path) -> None:
@@ -31,12 +31,12 @@ def use_trivial_network(width: int) -> None:
         def input_size(self, width: int, height: int) -> tuple[int, int]:
             return width, height
 
-        def __call__(self, pixels: torch.Tensor) -> list[Found]:
+        def __call__(self, pixels: torch.Tensor) -> list[Detections]:
             rest = torch.zeros(36, 4), torch.ones(36), torch.zeros(36)
-            return [Found(self.features.roll(int(shift), 1), *rest) for shift in pixels.sum((1, 2, 3))]
+            return [Detections(self.features.roll(int(shift), 1), *rest) for shift in pixels.sum((1, 2, 3))]
 
     sys.modules["csan.extract.trivial"] = argparse.Namespace(Trivial=Trivial)  # type: ignore[assignment]
-    EXTRACTORS["trivial"] = Kind("trivial:Trivial", __file__, 64)
+    EXTRACTORS["trivial"] = ExtractorSpec("trivial:Trivial", __file__, 64)
 
 
 def stop_after_some_steps(started: float) -> None:

@@ -20,7 +20,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> CsanError:
     return CsanError(f"Unknown {kind} '{name}'. {remedy}")
 
 
-def some(names: Sequence[object], limit: int = 5) -> str:
+def abbreviate(names: Sequence[object], limit: int = 5) -> str:
     """A list that fits in a message."""
     rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(str(name) for name in names[:limit]) + rest

@@ -10,16 +10,16 @@ from pathlib import Path
 
 import torch
 
-from csan.data.batches import chunks, read_images
+from csan.data.batches import chunks, read_regions
 from csan.model_file import check_features, load_model
 from csan.models.decoder import Draft
-from csan.models.layers import one_pass
+from csan.models.layers import cached_weights
 from csan.models.options import DecodeOptions
-from csan.models.search import Voice, beam_search
+from csan.models.search import WeightedDecoder, beam_search
 from csan.project.corpus import Corpus, load_corpus
 from csan.project.runs import find_model
 from csan.project.settings import Settings
-from csan.training.validation import Sample
+from csan.training.validation import ScoringSet
 
 # Each takes a photo's own draft and another photo's.
 SWAPS: dict[str, Callable[[Draft, Draft], Draft]] = {
@@ -41,14 +41,14 @@ def swapped_scores(path: Path, corpus: Corpus) -> dict[str, float]:
     # Half the split away, as neighbours in a data set are often of one scene.
     others = rows[len(rows) // 2 :] + rows[: len(rows) // 2]
     captions = defaultdict(list)
-    with corpus.features as features, one_pass(model):
+    with corpus.features as features, cached_weights(model):
         for pair in zip(chunks(rows, 64), chunks(others, 64), strict=True):
-            own, other = (model.draft(model.project(read_images(features, batch))) for batch in pair)
+            own, other = (model.draft(model.project(read_regions(features, batch))) for batch in pair)
             for name, swap in SWAPS.items():
-                voice = Voice(model.second, model.second.encode(swap(own, other)))
-                found = beam_search([voice], len(own.words), model.steps, DecodeOptions())
+                weighted = WeightedDecoder(model.second, model.second.encode(swap(own, other)))
+                found = beam_search([weighted], len(own.words), model.steps, DecodeOptions())
                 captions[name] += found.words[:, 0].tolist()
-    sample = Sample(corpus.features, rows, corpus.tokens("val"), info.vocabulary)
+    sample = ScoringSet(corpus.features, rows, corpus.tokens("val"), info.vocabulary)
     return {name: sample.cider(each) for name, each in captions.items()}
 
 

@@ -11,11 +11,11 @@ import torch
 
 from csan.data.feature_writer import PartWriter, join
 from csan.data.fingerprint import Fingerprint
-from csan.data.images import Images
+from csan.data.region_batch import RegionBatch
 from csan.data.regions import Regions
 from csan.data.vocabulary import EOS, SPECIALS
 from csan.models.options import BASES, SECOND_PASSES, ModelOptions
-from csan.models.teacher import Captions
+from csan.models.teacher import PackedCaptions
 from csan.models.two_pass import TwoPass
 from csan.training.examples import Batch
 
@@ -65,19 +65,19 @@ def tiny_model(base="butd", second="csan", words=WORDS, width=8, seed=0, dropout
 
 def tiny_images(counts=(3, 5, 2), seed=0):
     chance = np.random.default_rng(seed)
-    return Images.pad([chance.normal(size=(count, WIDTH)) for count in counts])
+    return RegionBatch.pad([chance.normal(size=(count, WIDTH)) for count in counts])
 
 
 def tiny_batch(lengths=((3, 1), (5,), (2, 4, 4)), seed=0):
     chance = np.random.default_rng(seed)
     references = [[[*chance.integers(SPECIALS, WORDS, n).tolist(), EOS] for n in each] for each in lengths]
-    captions = Captions.pack(references)
+    captions = PackedCaptions.pack(references)
     return Batch(tiny_images(), captions, references, len(captions.targets))
 
 
 def one_image(images, index):
     count = images.features.shape[1] if images.mask is None else int(images.mask[index].sum())
-    return Images(images.features[index : index + 1, :count], None)
+    return RegionBatch(images.features[index : index + 1, :count], None)
 
 
 def decoders(model, images):

@@ -65,7 +65,7 @@ def evaluation(result: "Evaluation", json_wanted: bool) -> None:
         print(plain(f"{images:,} {result.split} images; features from {extractor}; scores x 100"))
         titles = {"distinct": "distinct captions", "copied": "copied from training", "bad_endings": "bad endings"}
         shares = [
-            [title, *(f"{each[key]:.1%}" for each in summary["habits"].values())] for key, title in titles.items()
+            [title, *(f"{each[key]:.1%}" for each in summary["diagnostics"].values())] for key, title in titles.items()
         ]
         shares.append(["changed from the base's", "", f"{summary['changed']:.1%}"])
         scores = summary["scores"]

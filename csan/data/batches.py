@@ -7,14 +7,14 @@ from itertools import islice
 from typing import TypeVar
 
 from csan.data.feature_file import FeatureFile
-from csan.data.images import Images
+from csan.data.region_batch import RegionBatch
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 
-def read_images(file: FeatureFile, rows: Iterable[int]) -> Images:
-    return Images.pad([file.features(row) for row in rows])
+def read_regions(file: FeatureFile, rows: Iterable[int]) -> RegionBatch:
+    return RegionBatch.pad([file.features(row) for row in rows])
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:

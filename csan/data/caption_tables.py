@@ -15,7 +15,7 @@ from csan import console
 from csan.data.entries import MAX_FILE_BYTES, Entries, NotCaptions, without_number
 from csan.data.options import TableOptions
 from csan.data.photo_names import is_photo
-from csan.errors import CsanError, reason, some, unknown
+from csan.errors import CsanError, abbreviate, reason, unknown
 
 Row = tuple[int, list[str]]  # line number and cells
 
@@ -77,10 +77,10 @@ def find_columns(where: str, titles: list[str], below: list[list[Any]], options:
     if not (images and captions) or any(map(_names_photo, titles)):
         return None
     if len(images) > 1:
-        choices = some([titles[index] for index in images])
+        choices = abbreviate([titles[index] for index in images])
         raise CsanError(f"{where}: several columns could name the photo ({choices}). Choose with --image-column.")
     if len({keys[index].rstrip("0123456789") for index in captions}) > 1:
-        choices = some([titles[index] for index in captions])
+        choices = abbreviate([titles[index] for index in captions])
         raise CsanError(f"{where}: several columns could be the caption ({choices}). Choose with --caption-column.")
     split, group = (keys.index(key) if key in keys else None for key in ("split", "group"))
     return Columns(images[0], captions, split, group)
@@ -138,7 +138,7 @@ def _read(place: str, table: _Table, rows: Iterable[Row], entries: Entries, deli
         else:
             empty.append(line)
     if empty:
-        console.warn(f"{place}: no caption on line {some(empty)}; left out.")
+        console.warn(f"{place}: no caption on line {abbreviate(empty)}; left out.")
 
 
 def _text_rows(path: Path, text: str, delimiter: str) -> Iterator[Row]:
@@ -198,7 +198,9 @@ def read_workbook(path: Path, entries: Entries, options: TableOptions) -> None:
                 if table := _recognise(place, top, options) or _without_header(top, options):
                     tables[sheet.title] = place, table, chain(top, rows)
             if len(tables) > 1:
-                raise CsanError(f"{path} has captions on several sheets ({some(list(tables))}). Choose with --sheet.")
+                raise CsanError(
+                    f"{path} has captions on several sheets ({abbreviate(list(tables))}). Choose with --sheet."
+                )
             if not tables:
                 raise NotCaptions(f"{path} {_NO_TABLE}")
             _read(*tables.popitem()[1], entries)

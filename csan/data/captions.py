@@ -10,7 +10,7 @@ from csan.data.caption_tables import read_delimited, read_workbook
 from csan.data.entries import Entries, Entry, NotCaptions, read_text
 from csan.data.options import TableOptions
 from csan.data.photo_names import is_photo, walk
-from csan.errors import CsanError, reason, some
+from csan.errors import CsanError, abbreviate, reason
 
 _TOKEN_LINE = re.compile(r"[ \t]*([^\t,;|]+\.\w+)#\d+[ \t]+(.*)")
 _LINE_END = re.compile(r"\r\n|\r|\n")
@@ -25,7 +25,7 @@ def read_captions(paths: Sequence[Path], options: TableOptions | None = None) ->
     if not found:
         raise NotCaptions(f"There are no captions in {', '.join(map(str, paths))}. docs/data.md shows each layout.")
     if bare := [name for name, entry in entries.items() if not entry.captions]:
-        console.warn(f"Left out, as their captions are empty: {some(bare)}.")
+        console.warn(f"Left out, as their captions are empty: {abbreviate(bare)}.")
     return found
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from csan.data.entries import Entry
 from csan.data.photo_names import is_photo
-from csan.errors import CsanError, some
+from csan.errors import CsanError, abbreviate
 
 _COCO_STEM = re.compile(r"(?:coco_[a-z]+\d{4}_)?(\d{12})")
 
@@ -59,7 +59,7 @@ class Matcher:
             if len(found) > 1:
                 found = [index for index in found if closer(name, self.names[index])] or found
         if len(found) > 1:
-            choices = some([self.names[index] for index in found])
+            choices = abbreviate([self.names[index] for index in found])
             raise CsanError(f"'{name}' could mean any of {choices}. Write it with its folder and ending.")
         return found[0] if found else None
 
@@ -81,7 +81,7 @@ def match_entries(entries: Sequence[Entry], ids: Sequence[str]) -> tuple[dict[in
             best = next((entry for entry in rivals if entry.name == ids[row]), None)
             same = [entry for entry in rivals if _one_image(entry.name, (best or rivals[0]).name)]
             if len(same) < len(rivals) and best is None:
-                names = some([entry.name for entry in rivals])
+                names = abbreviate([entry.name for entry in rivals])
                 raise CsanError(f"{names} all match {ids[row]}. Extract the folder that holds them all.")
             missing += [entry for entry in rivals if entry not in same]
             rivals = same

@@ -8,7 +8,7 @@ from csan.console import count
 from csan.data.caption_json import parse_json
 from csan.data.entries import MAX_CAPTION_CHARACTERS, Entry, clean_name, read_text
 from csan.data.matching import Matcher
-from csan.errors import CsanError, some
+from csan.errors import CsanError, abbreviate
 
 
 def results_bytes(results: Iterable[tuple[int | str, str]]) -> bytes:
@@ -42,5 +42,5 @@ def read_results(path: Path, references: Sequence[Entry]) -> dict[int, str]:
             found[index] = caption
     if strangers:
         which = f"{count(len(strangers), 'image')} with no references"
-        raise CsanError(f"{path} has {which}: {some(strangers)}. Check --captions.")
+        raise CsanError(f"{path} has {which}: {abbreviate(strangers)}. Check --captions.")
     return dict(sorted(found.items()))

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torchvision.ops import box_convert
 
 from csan.errors import CsanError
-from csan.extract.network import Found, Network, fit, fold_norm, keep_best, load_pretrained
+from csan.extract.network import Detections, Network, fit, fold_norm, keep_best, load_pretrained
 
 
 class Detr(Network):
@@ -40,7 +40,7 @@ class Detr(Network):
         # Small photos are not enlarged: time grows with the pixels.
         return fit(width, height, min(self.image_size, width, height))
 
-    def __call__(self, pixels: Tensor) -> list[Found]:
+    def __call__(self, pixels: Tensor) -> list[Detections]:
         output = self.model(pixel_values=self.scaling(pixels))
         scores, labels = output.logits.softmax(-1)[..., :-1].max(-1)
         boxes = box_convert(output.pred_boxes, "cxcywh", "xyxy").clamp(0, 1)
@@ -50,7 +50,7 @@ class Detr(Network):
             keep = keep_best(scores[index], self.regions)
             kept = boxes[index, keep]
             in_pixels = kept * kept.new_tensor([width, height, width, height])
-            found.append(Found(box_means(cells, kept), in_pixels, scores[index, keep], labels[index, keep]))
+            found.append(Detections(box_means(cells, kept), in_pixels, scores[index, keep], labels[index, keep]))
         return found
 
 

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from csan.errors import CsanError, some
+from csan.errors import CsanError, abbreviate
 from csan.extract.boxes import best_surviving, roi_align
 from csan.extract.checkpoints import read_checkpoint
-from csan.extract.network import Found, Network, fit, fold_norm, keep_best
+from csan.extract.network import Detections, Network, fit, fold_norm, keep_best
 
 # Importing Detectron2 can print a traceback from iopath's telemetry, and deprecation warnings.
 with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
@@ -87,16 +87,16 @@ class FasterRcnn(Network):
         features = torch.cat(parts)
         return features, heads.box_predictor.cls_score(features).softmax(1)
 
-    def __call__(self, pixels: Tensor) -> list[Found]:
+    def __call__(self, pixels: Tensor) -> list[Detections]:
         maps, found = self.backbone(pixels), []
         for cells, boxes in zip(maps, self.proposals(pixels, maps), strict=True):
             if not len(boxes):  # only broken weights do this; the photo is then refused for having no regions
-                found.append(Found(boxes, boxes, boxes[:, 0], boxes[:, 0]))
+                found.append(Detections(boxes, boxes, boxes[:, 0], boxes[:, 0]))
                 continue
             features, probabilities = self.describe(cells, boxes)
             scores, labels = best_surviving(boxes, probabilities[:, :-1])
             keep = keep_best(scores, self.regions)
-            found.append(Found(features[keep], boxes[keep], scores[keep], labels[keep]))
+            found.append(Detections(features[keep], boxes[keep], scores[keep], labels[keep]))
         return found
 
 
@@ -139,6 +139,8 @@ def _load_strictly(model: nn.Module, tensors: dict[str, Tensor], path: Path) -> 
     }
     for fault, names in faults.items():
         if names:
-            raise CsanError(f"{path} does not fit this Faster R-CNN C4: {fault} {some(names, 2)}. Check --extractor.")
+            raise CsanError(
+                f"{path} does not fit this Faster R-CNN C4: {fault} {abbreviate(names, 2)}. Check --extractor."
+            )
     for name, target in targets.items():
         target.copy_(tensors[name])

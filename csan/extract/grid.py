@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from csan.errors import CsanError
-from csan.extract.network import Found, Network, load_pretrained
+from csan.extract.network import Detections, Network, load_pretrained
 
 
 class Grid(Network):
@@ -25,7 +25,7 @@ class Grid(Network):
         # Squashed rather than cropped: a caption may speak of anything in the frame.
         return self.image_size, self.image_size
 
-    def __call__(self, pixels: Tensor) -> list[Found]:
+    def __call__(self, pixels: Tensor) -> list[Detections]:
         any_size = {"interpolate_pos_encoding": True} if self.model.config.model_type.startswith(_FIXED_SIZE) else {}
         with self.compute.autocast():
             output = self.model(pixel_values=self.scaling(pixels), **any_size)
@@ -36,7 +36,7 @@ class Grid(Network):
         step = self.image_size / side
         corners = [(x, y, x + 1, y + 1) for y in range(side) for x in range(side)]
         boxes = torch.tensor([(0, 0, side, side), *corners]) * step
-        return [Found(each, boxes, torch.ones(len(boxes)), torch.full((len(boxes),), -1)) for each in features]
+        return [Detections(each, boxes, torch.ones(len(boxes)), torch.full((len(boxes),), -1)) for each in features]
 
     def _split(self, output: Any) -> tuple[Tensor, Tensor]:
         """A convolutional map (B, D, h, w) or tokens (B, T, D), to the whole (B, D) and the map (B, D, h, w)."""

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from csan.device import Compute
-from csan.errors import CsanError, reason, some
+from csan.errors import CsanError, abbreviate, reason
 
 CONFIDENT = 0.2
 _SMALLEST_SIDE = 32
 
 
-class Found(NamedTuple):
+class Detections(NamedTuple):
     features: Tensor  # (N, D)
     boxes: Tensor  # (N, 4) float32, in the resized photo's pixels
     scores: Tensor  # (N,)
@@ -36,7 +36,7 @@ class Network(ABC):
         """The width and height that a photo is resized to."""
 
     @abstractmethod
-    def __call__(self, pixels: Tensor) -> list[Found]:
+    def __call__(self, pixels: Tensor) -> list[Detections]:
         """pixels: (B, 3, H, W) RGB from 0 to 255. The photos share a size, so nothing is padded."""
 
 
@@ -72,7 +72,7 @@ def load_pretrained(auto_class: str, weights: Path) -> tuple[Any, nn.Module]:
         ) from error
     # A classifier's checkpoint has no pooler, and csan does not use it.
     if missing := sorted(name for name in report["missing_keys"] if "pooler" not in name):
-        raise CsanError(f"{weights} lacks {some(missing, 3)}. It is not this extractor's kind of model.")
+        raise CsanError(f"{weights} lacks {abbreviate(missing, 3)}. It is not this extractor's kind of model.")
     return model.eval(), scaling
 
 

@@ -12,7 +12,7 @@ from csan.options import Options, option
 
 
 @dataclass(frozen=True)
-class Kind:
+class ExtractorSpec:
     network: str  # module:class
     weights: str  # a hub id or a URL
     image_size: int
@@ -23,17 +23,17 @@ class Kind:
 _ZOO = "https://dl.fbaipublicfiles.com/detectron2/COCO-Detection"
 
 EXTRACTORS = {
-    "detectron2": Kind(
+    "detectron2": ExtractorSpec(
         "faster_rcnn:FasterRcnn",
         f"{_ZOO}/faster_rcnn_R_101_C4_3x/138204752/model_final_298dad.pkl",
         600,
         needs_detectron2=True,
     ),
-    "detectron2-vg": Kind(
+    "detectron2-vg": ExtractorSpec(
         "faster_rcnn:VisualGenomeRcnn", "unc-nlp/frcnn-vg-finetuned", 600, "pytorch_model.bin", needs_detectron2=True
     ),
-    "detr": Kind("detr:Detr", "facebook/detr-resnet-50", 480),
-    "grid": Kind("grid:Grid", "facebook/dinov2-small", 224),
+    "detr": ExtractorSpec("detr:Detr", "facebook/detr-resnet-50", 480),
+    "grid": ExtractorSpec("grid:Grid", "facebook/dinov2-small", 224),
 }
 GET_DETECTRON2 = "micromamba install -c conda-forge detectron2"
 _MOST_BOXES, _MOST_CELLS = 100, 1024

@@ -12,7 +12,7 @@ from PIL import Image
 
 from csan.data.batches import chunks
 from csan.data.fingerprint import IMPORTED, Fingerprint
-from csan.data.images import Images
+from csan.data.region_batch import RegionBatch
 from csan.data.regions import Regions
 from csan.device import Compute
 from csan.errors import CsanError
@@ -21,7 +21,7 @@ from csan.extract.extractor import Extractor
 from csan.extract.options import ExtractOptions
 from csan.extract.photos import Photo
 from csan.inference.ensemble import Ensemble
-from csan.inference.generation import Written
+from csan.inference.generation import Generation
 from csan.model_file import ModelInfo
 from csan.models.options import DecodeOptions
 from csan.project.runs import find_model
@@ -39,9 +39,9 @@ class Caption:
         return self.caption
 
 
-def as_captions(models: Ensemble, written: Written) -> list[Caption]:
-    draft = models.text(written.draft)
-    return [Caption(models.text(words), draft, value) for words, value in zip(*written[:2], strict=True)]
+def as_captions(models: Ensemble, generated: Generation) -> list[Caption]:
+    draft = models.text(generated.draft)
+    return [Caption(models.text(words), draft, value) for words, value in zip(*generated[:2], strict=True)]
 
 
 def extractor_for(info: ModelInfo, options: ExtractOptions, model: object) -> Fingerprint:
@@ -55,7 +55,7 @@ def extractor_for(info: ModelInfo, options: ExtractOptions, model: object) -> Fi
     return declared(options)
 
 
-class PhotoReader:
+class PhotoCaptioner:
     """Some models, and the extractor that they were trained with."""
 
     def __init__(self, models: Ensemble, options: ExtractOptions) -> None:
@@ -79,9 +79,9 @@ class PhotoReader:
         """Each photo's captions, best first, or why it has none; in order, and in constant memory."""
         for batch in chunks(self.regions(photos), _PHOTOS_AT_ONCE):
             good = [each.features for each in batch if isinstance(each, Regions)]
-            written = iter(self.models.write(Images.pad(good), options) if good else [])
+            generated = iter(self.models.generate(RegionBatch.pad(good), options) if good else [])
             for each in batch:
-                yield each if isinstance(each, CsanError) else as_captions(self.models, next(written))
+                yield each if isinstance(each, CsanError) else as_captions(self.models, next(generated))
 
 
 class Captioner:
@@ -91,7 +91,7 @@ class Captioner:
     >>> captioner.caption("photo.jpg").caption
     """
 
-    def __init__(self, reader: PhotoReader) -> None:
+    def __init__(self, reader: PhotoCaptioner) -> None:
         """Use `Captioner.load`."""
         self._reader = reader
 
@@ -112,7 +112,7 @@ class Captioner:
         """
         paths = [find_model(each) for each in ([path] if isinstance(path, str | Path) else path)]
         options = ExtractOptions(extractor, None if weights is None else str(weights))
-        return cls(PhotoReader(Ensemble(paths, Compute(device, precision)), options))
+        return cls(PhotoCaptioner(Ensemble(paths, Compute(device, precision)), options))
 
     @overload
     def caption(  # type: ignore[overload-overlap]

@@ -6,11 +6,11 @@ from pathlib import Path
 import torch
 
 from csan.data.feature_file import FeatureFile
-from csan.data.images import Images
+from csan.data.region_batch import RegionBatch
 from csan.data.tokens import detokenize
 from csan.device import Compute
 from csan.errors import CsanError
-from csan.inference.generation import Written, write, write_rows
+from csan.inference.generation import Generation, generate, generate_rows
 from csan.model_file import check_features, load_model
 from csan.models.options import DecodeOptions
 from csan.models.two_pass import TwoPass
@@ -33,17 +33,17 @@ class Ensemble:
     def text(self, words: Sequence[int]) -> str:
         return detokenize(self.vocabulary.decode(words))
 
-    def _voices(self, options: DecodeOptions) -> list[tuple[TwoPass, float]]:
+    def _weighted(self, options: DecodeOptions) -> list[tuple[TwoPass, float]]:
         return [(model, info.fusion if options.fusion is None else options.fusion) for info, model in self.members]
 
-    def write(self, images: Images, options: DecodeOptions) -> list[Written]:
-        return write(self._voices(options), images, self.info.decoding(options), self.compute, drafts=True)
+    def generate(self, images: RegionBatch, options: DecodeOptions) -> list[Generation]:
+        return generate(self._weighted(options), images, self.info.decoding(options), self.compute, drafts=True)
 
-    def write_rows(
+    def generate_rows(
         self, features: FeatureFile, rows: Sequence[int], options: DecodeOptions, drafts: bool = True
-    ) -> list[Written]:
+    ) -> list[Generation]:
         check_features(self.info, features, self.paths[0])
-        return write_rows(self._voices(options), features, rows, self.info.decoding(options), self.compute, drafts)
+        return generate_rows(self._weighted(options), features, rows, self.info.decoding(options), self.compute, drafts)
 
 
 def seed_sampling(seed: int) -> None:

@@ -36,8 +36,8 @@ class Adaptive(Base):
         return Memory(self.gates_image(self.drop(projected.mean)), keys, encoded=regions)
 
     def embed(self, words: Tensor, images: Tensor, memory: Memory) -> Tensor:
-        assert memory.fixed is not None
-        return self.gates_word(self.word(words)) + memory.fixed.index_select(0, images)
+        assert memory.image_input is not None
+        return self.gates_word(self.word(words)) + memory.image_input.index_select(0, images)
 
     def step(self, inputs: Tensor, state: State, memory: Memory, rows: Rows) -> Step:
         assert memory.regions is not None

@@ -77,9 +77,9 @@ class AoaNet(Base):
         return self.lstm_word(self.word(words))
 
     def step(self, inputs: Tensor, state: State, memory: Memory, rows: Rows) -> Step:
-        assert memory.fixed is not None
+        assert memory.image_input is not None
         context, h, c = state
-        h, c = lstm(inputs + self.lstm_state(memory.fixed.index_select(0, rows.image) + self.drop(context), h), c)
+        h, c = lstm(inputs + self.lstm_state(memory.image_input.index_select(0, rows.image) + self.drop(context), h), c)
         m, weights = self.attend(rows.spread(self.query(self.query_norm(h))), memory.regions)
         context = F.glu(self.gate(rows.collect(m), h)).to(h.dtype)
         return Step(context, (context, h, c), {"regions": rows.collect(weights.detach().mean(1))})

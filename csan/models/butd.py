@@ -23,12 +23,12 @@ class Butd(Base):
     def encode(self, projected: Projected) -> Memory:
         assert projected.mean is not None
         regions = self.drop(projected.regions)
-        fixed = self.first_image(self.drop(projected.mean))
-        return Memory(fixed, self.attention.prepare(regions, projected.mask), encoded=regions)
+        image_input = self.first_image(self.drop(projected.mean))
+        return Memory(image_input, self.attention.prepare(regions, projected.mask), encoded=regions)
 
     def embed(self, words: Tensor, images: Tensor, memory: Memory) -> Tensor:
-        assert memory.fixed is not None
-        return self.first_word(self.word(words)) + memory.fixed.index_select(0, images)
+        assert memory.image_input is not None
+        return self.first_word(self.word(words)) + memory.image_input.index_select(0, images)
 
     def step(self, inputs: Tensor, state: State, memory: Memory, rows: Rows) -> Step:
         h2, c2, h1, c1 = state

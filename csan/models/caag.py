@@ -38,8 +38,8 @@ class Caag(SecondPass):
         assert memory.base is not None
         h3, c3 = state[:2]
         with torch.no_grad():
-            _, base_state, looks = self._base[0].step(inputs, state[2:], memory.base, rows)
+            _, base_state, attention = self._base[0].step(inputs, state[2:], memory.base, rows)
         h2 = self.drop_context(base_state[0])
         c, on_draft = self.attention(h2, memory.draft, rows)
         h3, c3 = lstm(self.lstm(c, h2, h3), c3)
-        return Step(h3, (h3, c3, *base_state), {**looks, "draft": on_draft})
+        return Step(h3, (h3, c3, *base_state), {**attention, "draft": on_draft})

@@ -40,15 +40,15 @@ class Csan(SecondPass):
 
     def embed(self, words: Tensor, images: Tensor, memory: Memory) -> Tensor:
         # The printed (15) has no previous word, without which there is no language model. See docs/models.md.
-        assert memory.fixed is not None
-        return self.clstm_word(self.word(words)) + memory.fixed.index_select(0, images)
+        assert memory.image_input is not None
+        return self.clstm_word(self.word(words)) + memory.image_input.index_select(0, images)
 
     def step(self, inputs: Tensor, state: State, memory: Memory, rows: Rows) -> Step:
         h4, c4, h3, c3 = state
         h3, c3 = lstm(inputs + self.clstm_state(h4, h3), c3)  # (15)
-        g, looks = self._context(h3, memory, rows)
+        g, attention = self._context(h3, memory, rows)
         h4, c4 = lstm(self.glstm(*g, h3, h4), c4)  # (20)
-        return Step(h4, (h4, c4, h3, c3), looks)  # `logits` is (21)
+        return Step(h4, (h4, c4, h3, c3), attention)  # `logits` is (21)
 
     def _context(self, h3: Tensor, memory: Memory, rows: Rows) -> tuple[list[Tensor], dict[str, Tensor]]:
         """[g_t], or nothing for the ablation without attention."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from csan.data.images import Images
+from csan.data.region_batch import RegionBatch
 from csan.models.attention import Keys
 from csan.models.layers import Dropout, StepEmbedding, StepLinear, compute_dtype
 from csan.models.options import ModelOptions
@@ -29,7 +29,7 @@ class Projected(NamedTuple):
 class Memory(NamedTuple):
     """All that a decoder computes once an image."""
 
-    fixed: Tensor | None = None  # (B, ...) the image's part of the first layer's input
+    image_input: Tensor | None = None  # (B, ...) the image's part of the first layer's input
     regions: Keys | None = None
     draft: Keys | None = None
     encoded: Tensor | None = None  # (B, N, H): U, the regions that a base hands to the second pass
@@ -45,7 +45,7 @@ class Draft(NamedTuple):
 class Step(NamedTuple):
     output: Tensor  # (R, H), to be turned into logits
     state: State
-    looks: dict[str, Tensor]  # attention over "regions" (R, N) and "draft" (R, M), and the "gate" (R, H)
+    attention: dict[str, Tensor]  # attention over "regions" (R, N) and "draft" (R, M), and the "gate" (R, H)
 
 
 class Decoder(nn.Module, ABC):
@@ -93,7 +93,7 @@ class Base(Decoder):
         self.region_layer = nn.Linear(feature_width, options.width)
         self.mean_layer = nn.Linear(feature_width, options.width) if with_mean else None
 
-    def project(self, images: Images) -> Projected:
+    def project(self, images: RegionBatch) -> Projected:
         features, mask = images
         mean = self.mean_layer(masked_mean(features, mask)).relu() if self.mean_layer else None
         return Projected(self.region_layer(features.to(compute_dtype(features))).relu(), mean, mask)

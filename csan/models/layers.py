@@ -88,19 +88,19 @@ class _OneStep(torch.autograd.Function):
 
 
 class _StepLayer:
-    """What a layer keeps from step to step inside `one_pass`."""
+    """What a layer keeps from step to step inside `cached_weights`."""
 
-    in_pass = False
+    caching = False
     tape: _Tape | None = None
     all_steps: Tensor | None = None
 
 
 class StepLinear(_StepLayer, nn.Linear):
-    """nn.Linear on the concatenation of its arguments, each (R, its width). Fast inside `one_pass`."""
+    """nn.Linear on the concatenation of its arguments, each (R, its width). Fast inside `cached_weights`."""
 
     def forward(self, *parts: Tensor) -> Tensor:
         x = torch.cat(parts, 1) if len(parts) > 1 else parts[0]
-        if not self.in_pass:
+        if not self.caching:
             return super().forward(x)
         tape = self.tape = self.tape or _Tape(self)
         x = x.to(tape.dtype)
@@ -124,11 +124,11 @@ class _DenseGradient(torch.autograd.Function):
 
 
 class StepEmbedding(_StepLayer, nn.Embedding):
-    """nn.Embedding fills a whole (K, H) gradient at every step. Inside `one_pass`, this sums the steps' sparse
+    """nn.Embedding fills a whole (K, H) gradient at every step. Inside `cached_weights`, this sums the steps' sparse
     gradients and fills one. Not on a GPU, where filling is cheap and a sparse sum would stall the host."""
 
     def forward(self, words: Tensor) -> Tensor:
-        if not (self.in_pass and words.is_cpu and torch.is_grad_enabled()):
+        if not (self.caching and words.is_cpu and torch.is_grad_enabled()):
             return super().forward(words)
         if self.all_steps is None:
             self.all_steps = _DenseGradient.apply(self.weight)
@@ -136,16 +136,16 @@ class StepEmbedding(_StepLayer, nn.Embedding):
 
 
 @contextmanager
-def one_pass(*models: nn.Module) -> Iterator[None]:
+def cached_weights(*models: nn.Module) -> Iterator[None]:
     """Promise that the weights and the precision stay the same for a while. Results do not change."""
-    layers = [each for model in models for each in model.modules() if isinstance(each, _StepLayer) and not each.in_pass]
+    layers = [each for model in models for each in model.modules() if isinstance(each, _StepLayer) and not each.caching]
     for layer in layers:
-        layer.in_pass = True
+        layer.caching = True
     try:
         yield
     finally:
         for layer in layers:
-            layer.in_pass, layer.tape, layer.all_steps = False, None, None
+            layer.caching, layer.tape, layer.all_steps = False, None, None
 
 
 def lstm(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:

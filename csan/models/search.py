@@ -13,21 +13,23 @@ from csan.models.options import DecodeOptions
 from csan.models.rows import Rows
 
 
-class Voice(NamedTuple):
+class WeightedDecoder(NamedTuple):
     decoder: Decoder
     memory: Memory
     weight: float = 1.0
 
 
-def predict(voices: Sequence[Voice], words: Tensor, states: list[State], rows: Rows) -> tuple[Tensor, list[State]]:
-    """Step every voice on the previous words (R,). Returns the log of their mean distribution, (R, K)."""
+def predict(
+    decoders: Sequence[WeightedDecoder], words: Tensor, states: list[State], rows: Rows
+) -> tuple[Tensor, list[State]]:
+    """Step every decoder on the previous words (R,). Returns the log of their mean distribution, (R, K)."""
     log_probs, after = [], []
-    for (decoder, memory, weight), state in zip(voices, states, strict=True):
+    for (decoder, memory, weight), state in zip(decoders, states, strict=True):
         step = decoder.step(decoder.embed(words, rows.image, memory), state, memory, rows)
         own = decoder.logits(step.output).log_softmax(1, dtype=decoder.output.weight.dtype)
-        log_probs.append(own if len(voices) == 1 else own + math.log(weight))
+        log_probs.append(own if len(decoders) == 1 else own + math.log(weight))
         after.append(step.state)
-    return log_probs[0] if len(voices) == 1 else torch.stack(log_probs).logsumexp(0), after
+    return log_probs[0] if len(decoders) == 1 else torch.stack(log_probs).logsumexp(0), after
 
 
 def forbid(log_probs: Tensor, written: Tensor, no_repeat: int = 0) -> Tensor:
@@ -42,26 +44,26 @@ def forbid(log_probs: Tensor, written: Tensor, no_repeat: int = 0) -> Tensor:
     return log_probs
 
 
-class Found(NamedTuple):
+class Hypotheses(NamedTuple):
     words: Tensor  # (B, n, T): EOS included, PAD after it
     log_probs: Tensor  # (B, n), best first; -inf where the search found fewer than n
 
 
-def beam_search(voices: Sequence[Voice], images: int, steps: int, options: DecodeOptions) -> Found:
+def beam_search(decoders: Sequence[WeightedDecoder], images: int, steps: int, options: DecodeOptions) -> Hypotheses:
     """Keep each image's best extensions; those that end are set aside. Unfinished beams only fill places
     that no finished caption takes. A beam that can no longer win is dropped, which changes no result."""
-    device, n = voices[0].decoder.output.weight.device, options.n_best
+    device, n = decoders[0].decoder.output.weight.device, options.n_best
     beams, penalty = max(options.beam_size, n), options.length_penalty or 0.0
     first = torch.arange(images, device=device)
     rows = Rows(first, first * beams, (images, beams))
-    states = [voice.decoder.start(images) for voice in voices]
+    states = [weighted.decoder.start(images) for weighted in decoders]
     written = torch.full((images, 1), BOS, device=device)  # (R, 1 + t)
     scores = torch.zeros(images, dtype=states[0][0].dtype, device=device)  # (R,)
-    best = Found(torch.full((images, n, steps), PAD, device=device), scores.new_full((images, n), -math.inf))
+    best = Hypotheses(torch.full((images, n, steps), PAD, device=device), scores.new_full((images, n), -math.inf))
     ranks = best.log_probs.clone()
 
     for t in range(1, steps + 1):
-        log_probs, states = predict(voices, written[:, -1], states, rows)
+        log_probs, states = predict(decoders, written[:, -1], states, rows)
         each = min(beams, log_probs.shape[1])
         top, words = forbid(log_probs, written[:, 1:], options.no_repeat).topk(each)
         totals, picks = rows.spread(scores[:, None] + top, -math.inf).flatten(1).topk(beams)  # (B, beams)
@@ -70,7 +72,7 @@ def beam_search(voices: Sequence[Voice], images: int, steps: int, options: Decod
         extended = torch.cat([written[parents], words[..., None]], 2)
 
         ended = words == EOS
-        candidates = Found(torch.nn.functional.pad(extended[..., 1:], (0, steps - t), value=PAD), totals)
+        candidates = Hypotheses(torch.nn.functional.pad(extended[..., 1:], (0, steps - t), value=PAD), totals)
         rank = totals / t**penalty
         best, ranks = _merge(best, ranks, candidates, rank.where(ended, -math.inf))
         if t == steps:
@@ -88,24 +90,28 @@ def beam_search(voices: Sequence[Voice], images: int, steps: int, options: Decod
     return best
 
 
-def _merge(best: Found, ranks: Tensor, new: Found, new_ranks: Tensor) -> tuple[Found, Tensor]:
+def _merge(best: Hypotheses, ranks: Tensor, new: Hypotheses, new_ranks: Tensor) -> tuple[Hypotheses, Tensor]:
     merged, order = torch.cat([ranks, new_ranks], 1).sort(dim=1, descending=True, stable=True)
     order = order[:, : ranks.shape[1]]
     words = torch.cat([best.words, new.words], 1).take_along_dim(order[..., None], 1)
-    return Found(words, torch.cat([best.log_probs, new.log_probs], 1).gather(1, order)), merged[:, : ranks.shape[1]]
+    return Hypotheses(words, torch.cat([best.log_probs, new.log_probs], 1).gather(1, order)), merged[
+        :, : ranks.shape[1]
+    ]
 
 
 class Rollout(NamedTuple):
     words: Tensor  # (R, T): EOS included, PAD after it
     log_probs: Tensor  # (R,) under the model
     policy_log_probs: Tensor  # (R,) under the distribution that was sampled; zero for a greedy rollout
-    summary: Tensor  # (R, H): the first voice's, from the step at which each row ended
+    summary: Tensor  # (R, H): the first decoder's, from the step at which each row ended
 
 
-def rollout(voices: Sequence[Voice], rows: Rows, steps: int, temperature: float = 0.0, no_repeat: int = 0) -> Rollout:
+def rollout(
+    decoders: Sequence[WeightedDecoder], rows: Rows, steps: int, temperature: float = 0.0, no_repeat: int = 0
+) -> Rollout:
     """One caption a row: greedy at temperature 0, else sampled."""
     count, device = len(rows.image), rows.image.device
-    states = [voice.decoder.start(count) for voice in voices]
+    states = [weighted.decoder.start(count) for weighted in decoders]
     summary = states[0][0]
     total, policy = summary.new_zeros(count), summary.new_zeros(count)
     written = torch.full((count, steps), PAD, device=device)
@@ -113,7 +119,7 @@ def rollout(voices: Sequence[Voice], rows: Rows, steps: int, temperature: float 
     alive = torch.ones(count, dtype=torch.bool, device=device)
 
     for t in range(steps):
-        log_probs, states = predict(voices, words, states, rows)
+        log_probs, states = predict(decoders, words, states, rows)
         allowed = forbid(log_probs, written[place, :t], no_repeat)
         if temperature:
             odds = (allowed if temperature == 1 else allowed / temperature).log_softmax(1)

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from csan.data.images import send
+from csan.data.region_batch import to_device
 from csan.data.vocabulary import BOS
 from csan.models.decoder import Decoder, Memory, Step, select
 from csan.models.rows import Rows
 from csan.models.search import draw
 
 
-class Captions(NamedTuple):
+class PackedCaptions(NamedTuple):
     """R captions, longest first, laid out step by step: step t holds the first `sizes[t]` of them."""
 
     previous: Tensor  # (T,) the word that each token reads
@@ -25,7 +25,7 @@ class Captions(NamedTuple):
     sizes: list[int]
 
     @classmethod
-    def pack(cls, by_image: Sequence[Sequence[Sequence[int]]]) -> "Captions":
+    def pack(cls, by_image: Sequence[Sequence[Sequence[int]]]) -> "PackedCaptions":
         """by_image: each image's captions as word ids, with their EOS."""
         each = max(map(len, by_image))
         slots = {b * each + c: caption for b, captions in enumerate(by_image) for c, caption in enumerate(captions)}
@@ -43,14 +43,14 @@ class Captions(NamedTuple):
         rows = Rows(image, slot, (len(by_image), each))
         return cls(previous, targets, images, positions, rows, np.bincount(step).tolist())
 
-    def to(self, device: torch.device) -> "Captions":
+    def to(self, device: torch.device) -> "PackedCaptions":
         assert self.rows.slot is not None
-        previous, targets, images, positions = (send(tensor, device) for tensor in self[:4])
-        rows = Rows(send(self.rows.image, device), send(self.rows.slot, device), self.rows.grid)
-        return Captions(previous, targets, images, positions, rows, self.sizes)
+        previous, targets, images, positions = (to_device(tensor, device) for tensor in self[:4])
+        rows = Rows(to_device(self.rows.image, device), to_device(self.rows.slot, device), self.rows.grid)
+        return PackedCaptions(previous, targets, images, positions, rows, self.sizes)
 
 
-def teacher_force(decoder: Decoder, memory: Memory, captions: Captions, sampling: float = 0.0) -> list[Step]:
+def teacher_force(decoder: Decoder, memory: Memory, captions: PackedCaptions, sampling: float = 0.0) -> list[Step]:
     """Every step's result; their outputs, joined, line up with `captions.targets`.
 
     With scheduled sampling, a word is replaced, with probability `sampling`, by one that the model draws.

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from csan.data.images import Images
+from csan.data.region_batch import RegionBatch
 from csan.models.decoder import Base, Draft, Projected, SecondPass
-from csan.models.layers import one_pass
+from csan.models.layers import cached_weights
 from csan.models.options import BASES, SECOND_PASSES, DecodeOptions, ModelOptions
 from csan.models.rows import Rows
-from csan.models.search import Found, Voice, beam_search, rollout
+from csan.models.search import Hypotheses, WeightedDecoder, beam_search, rollout
 
 # Decoding may run a little past the longest training caption: 20 steps for COCO's 16 words.
 EXTRA_STEPS = 4
@@ -61,9 +61,9 @@ class TwoPass(nn.Module):
         damping = min(_TUNED_FEATURE_WIDTH / len(self.centre), 1)
         self.scale.copy_(damping / (sample - self.centre).square().mean().sqrt().clamp(min=1e-6))
 
-    def project(self, images: Images) -> Projected:
+    def project(self, images: RegionBatch) -> Projected:
         features = images.features.to(self.centre.dtype, copy=True).sub_(self.centre).mul_(self.scale)
-        return self.base.project(Images(features, images.mask))
+        return self.base.project(RegionBatch(features, images.mask))
 
     def draft(self, projected: Projected, temperature: float = 0.0, gradients: bool = False) -> Draft:
         """The base's own caption for each image. It takes no reference, so none can leak into the second pass."""
@@ -72,22 +72,22 @@ class TwoPass(nn.Module):
                 projected = projected._replace(regions=projected.regions.detach())
             memory = self.base.encode(projected)
             rows = Rows.full(len(projected.regions), 1, projected.regions.device)
-            result = rollout([Voice(self.base, memory)], rows, self.steps, temperature)
+            result = rollout([WeightedDecoder(self.base, memory)], rows, self.steps, temperature)
         return Draft(result.words, result.summary, memory)
 
 
 class Decoded(NamedTuple):
-    found: Found
+    found: Hypotheses
     draft: Tensor | None  # (B, M): the first model's, if it was asked for or needed
 
 
 @torch.no_grad()
 def decode(
-    models: Sequence[tuple[TwoPass, float]], images: Images, options: DecodeOptions, with_draft: bool = False
+    models: Sequence[tuple[TwoPass, float]], images: RegionBatch, options: DecodeOptions, with_draft: bool = False
 ) -> Decoded:
     """Caption with the mean distribution of some models in eval mode, each given with its base's share."""
-    with one_pass(*(model for model, _ in models)):
-        voices, drafts = [], []
+    with cached_weights(*(model for model, _ in models)):
+        decoders, drafts = [], []
         for model, fusion in models:
             projected = model.project(images)
             share = fusion if model.second else 1.0
@@ -95,13 +95,13 @@ def decode(
             drafts.append(draft.words if draft else None)
             if share > 0:
                 memory = draft.memory if draft else model.base.encode(projected)
-                voices.append(Voice(model.base, memory, share / len(models)))
+                decoders.append(WeightedDecoder(model.base, memory, share / len(models)))
             if share < 1 and model.second and draft:
-                voices.append(Voice(model.second, model.second.encode(draft), (1 - share) / len(models)))
+                decoders.append(WeightedDecoder(model.second, model.second.encode(draft), (1 - share) / len(models)))
 
         count, steps = len(images.features), max(model.steps for model, _ in models)
         if not options.temperature:
-            return Decoded(beam_search(voices, count, steps, options), drafts[0])
+            return Decoded(beam_search(decoders, count, steps, options), drafts[0])
         rows = Rows.full(count, options.n_best, images.features.device)
-        samples = rollout(voices, rows, steps, options.temperature, options.no_repeat)
-        return Decoded(Found(rows.spread(samples.words), rows.spread(samples.log_probs)), drafts[0])
+        samples = rollout(decoders, rows, steps, options.temperature, options.no_repeat)
+        return Decoded(Hypotheses(rows.spread(samples.words), rows.spread(samples.log_probs)), drafts[0])

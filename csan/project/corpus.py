@@ -14,7 +14,7 @@ from csan.data.options import DataOptions, TableOptions
 from csan.data.photo_names import is_photo
 from csan.data.splits import assign_splits
 from csan.data.tokens import tokenize
-from csan.errors import CsanError, some
+from csan.errors import CsanError, abbreviate
 from csan.files import digest, is_litter
 from csan.project.settings import Settings
 
@@ -62,7 +62,7 @@ def load_corpus(settings: Settings, only: Collection[str] | None = None, quiet: 
             f"No captioned image is in {features.path}: the captions name {(used or entries)[0].name}, and the "
             f"features {features.ids[0]}. Check that they belong together."
         )
-    names = some([entry.name for entry in missing])
+    names = abbreviate([entry.name for entry in missing])
     if missing and given:
         raise CsanError(
             f"{features.path} lacks {count(len(missing), 'image')} of the given splits: {names}. "
@@ -99,7 +99,9 @@ def find_captions(settings: Settings, photo_folder: Path | None) -> tuple[list[P
         except CsanError as error:
             found[path] = error
     if len(found) > 1:
-        raise CsanError(f"Several files could hold the captions: {some(list(found))}. Choose with --captions FILE.")
+        raise CsanError(
+            f"Several files could hold the captions: {abbreviate(list(found))}. Choose with --captions FILE."
+        )
     for path, result in found.items():
         if isinstance(result, CsanError):
             raise result

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from csan import ranks
-from csan.data.batches import read_ahead, read_images
+from csan.data.batches import read_ahead, read_regions
 from csan.data.feature_file import FeatureFile
-from csan.data.images import Images
-from csan.models.teacher import Captions
+from csan.data.region_batch import RegionBatch
+from csan.models.teacher import PackedCaptions
 
 References = Sequence[Sequence[int]]  # one image's whole captions as word ids, each with its EOS
 
@@ -19,8 +19,8 @@ References = Sequence[Sequence[int]]  # one image's whole captions as word ids, 
 class Batch(NamedTuple):
     """This process's share of a step."""
 
-    images: Images
-    captions: Captions
+    images: RegionBatch
+    captions: PackedCaptions
     references: list[References]
     tokens: int  # in the whole step, over all processes
 
@@ -48,8 +48,8 @@ class Examples:
             return None
         tokens = sum(len(self._cut(caption)) for index in indices for caption in self.references[index])
         references = [self.references[index] for index in mine]
-        captions = Captions.pack([[self._cut(caption) for caption in each] for each in references])
-        images = read_images(self.features, (self.rows[index] for index in mine))
+        captions = PackedCaptions.pack([[self._cut(caption) for caption in each] for each in references])
+        images = read_regions(self.features, (self.rows[index] for index in mine))
         return Batch(images.to(device), captions.to(device), references, tokens)
 
     def _cut(self, caption: Sequence[int]) -> Sequence[int]:

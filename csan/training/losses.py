@@ -8,9 +8,9 @@ from torch import Tensor
 
 from csan.data.vocabulary import PAD, SPECIALS, UNK
 from csan.models.decoder import Decoder, Memory
-from csan.models.layers import one_pass
+from csan.models.layers import cached_weights
 from csan.models.rows import Rows
-from csan.models.search import Voice, rollout
+from csan.models.search import WeightedDecoder, rollout
 from csan.models.teacher import teacher_force
 from csan.models.two_pass import TwoPass, without_dropout
 from csan.project.train_options import TrainOptions
@@ -64,7 +64,7 @@ def passes(model: TwoPass, batch: Batch, options: TrainOptions) -> Iterator[tupl
 def cross_entropy(model: TwoPass, batch: Batch, options: TrainOptions, sampling: float = 0.0) -> dict[str, Term]:
     """Equations 22 and 23."""
     terms = {}
-    with one_pass(model):
+    with cached_weights(model):
         for name, decoder, memory in passes(model, batch, options):
             outputs = torch.cat([step.output for step in teacher_force(decoder, memory, batch.captions, sampling)])
             loss = _SmoothedLoss.apply(decoder.logits(outputs), batch.captions.targets, options.label_smoothing)
@@ -76,17 +76,17 @@ def cross_entropy(model: TwoPass, batch: Batch, options: TrainOptions, sampling:
 def self_critical(model: TwoPass, batch: Batch, options: TrainOptions, reward: Reward) -> dict[str, Term]:
     """REINFORCE on CIDEr-D (Rennie et al., 2017), for each decoder on its own samples."""
     terms, images, device = {}, len(batch.references), batch.images.features.device
-    with one_pass(model):
+    with cached_weights(model):
         greedy = {}
         if options.baseline == "greedy":
             with without_dropout(model), torch.no_grad():
                 for name, decoder, memory in passes(model, batch, TrainOptions(freeze_base=options.freeze_base)):
-                    words = rollout([Voice(decoder, memory)], Rows.full(images, 1, device), model.steps).words
+                    words = rollout([WeightedDecoder(decoder, memory)], Rows.full(images, 1, device), model.steps).words
                     greedy[name] = reward(words, batch.references)
         for name, decoder, memory in passes(model, batch, options):
             rows = Rows.full(images, options.samples, device)
             # Label smoothing leaves a random word in most samples at temperature 1, and their rewards are then noise.
-            samples = rollout([Voice(decoder, memory)], rows, model.steps, options.sample_temperature)
+            samples = rollout([WeightedDecoder(decoder, memory)], rows, model.steps, options.sample_temperature)
             rewards = reward(samples.words, batch.references)  # (B, samples)
             baseline = greedy[name] if greedy else (rewards.sum(1, keepdim=True) - rewards) / (options.samples - 1)
             loss = -((rewards - baseline).flatten() * samples.policy_log_probs).sum()

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from csan.metrics.habits import habits
+from csan.metrics.diagnostics import diagnostics
 from csan.metrics.scores import Scores, score
 from csan.metrics.significance import intervals, paired_difference
 from tests.official import official_scores, official_tokens
@@ -100,6 +100,6 @@ def test_resampled_bleu_pools_its_counts():
     )
 
 
-def test_habits():
-    found = habits(["A dog.", "a dog", "a man with a", "a cat"], {"a dog"})
+def test_diagnostics():
+    found = diagnostics(["A dog.", "a dog", "a man with a", "a cat"], {"a dog"})
     assert found == {"distinct": 0.75, "copied": 0.5, "bad_endings": 0.25}

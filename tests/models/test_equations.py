@@ -71,7 +71,7 @@ def test_onednn_in_float32_gives_the_same(monkeypatch, packed):
 
 def test_many_rows_through_a_packed_layer():
     layer, x = layers.StepLinear(256, 300), torch.randn(301, 256, requires_grad=True)
-    with layers.one_pass(layer):
+    with layers.cached_weights(layer):
         fast = layer(x)
     wrt, slow = (x, layer.weight, layer.bias), plain.linear(layer, x)
     torch.testing.assert_close(fast, slow, atol=1e-4, rtol=1e-4)
@@ -83,7 +83,7 @@ def test_an_embedding_sums_its_steps_into_one_dense_gradient():
     torch.manual_seed(0)
     layer = layers.StepEmbedding(9, 4).double()
     steps = [torch.randint(7, shape) for shape in [(20,), (3, 5), (6,), (1,)]]  # words recur, and two never come
-    with layers.one_pass(layer):
+    with layers.cached_weights(layer):
         with torch.no_grad():
             layer(steps[0])  # as a draft does, before the loss
         fast = [layer(words) for words in steps]

@@ -3,12 +3,12 @@
 import pytest
 import torch
 
-from csan.data.images import Images
+from csan.data.region_batch import RegionBatch
 from csan.data.vocabulary import BOS, EOS, PAD, UNK
 from csan.device import Compute
 from csan.models.options import BASES, DecodeOptions, ModelOptions
 from csan.models.rows import Rows
-from csan.models.teacher import Captions, teacher_force
+from csan.models.teacher import PackedCaptions, teacher_force
 from csan.models.two_pass import TwoPass, decode
 from csan.project.train_options import TrainOptions
 from csan.training import losses, update
@@ -23,7 +23,7 @@ CPU = Compute("cpu", "float32")
 def test_stepping_equals_teacher_forcing(base, second):
     caption = [5, 9, 4, 7, EOS]
     for decoder, memory in decoders(tiny_model(base, second), tiny_images([4])):
-        forced = teacher_force(decoder, memory, Captions.pack([[caption]]))
+        forced = teacher_force(decoder, memory, PackedCaptions.pack([[caption]]))
         rows, state = Rows.full(1, 1, torch.device("cpu")), decoder.start(1)
         for word, expected in zip([BOS, *caption], forced, strict=False):
             output, state, _ = decoder.step(
@@ -35,7 +35,7 @@ def test_stepping_equals_teacher_forcing(base, second):
 @every_pair
 def test_padding_and_neighbours_change_nothing(base, second):
     model, images, options = tiny_model(base, second), tiny_images(), DecodeOptions(n_best=2)
-    junk = Images(images.features.masked_fill(~images.mask[..., None], 99), images.mask)
+    junk = RegionBatch(images.features.masked_fill(~images.mask[..., None], 99), images.mask)
     together = decode([(model, 0.3)], junk, options).found
     for index in range(3):
         alone = decode([(model, 0.3)], one_image(images, index), options).found
@@ -86,7 +86,7 @@ def test_a_step_moves_wide_features_regions_no_further_than_narrow_ones():
         model.standardise_like(features[0])
         model.base.region_layer.bias.data.zero_()
         model.base.region_layer.weight.data[:] = 0.01 * (features[0, 0] - model.centre).sign()  # Adam's first step
-        moved.append(model.project(Images(features, None)).regions[0, 0, 0].item())
+        moved.append(model.project(RegionBatch(features, None)).regions[0, 0, 0].item())
     assert moved[1] == pytest.approx(moved[0], rel=0.1)
 
 
@@ -130,7 +130,7 @@ def test_self_critical_loss_and_gradients_equal_their_formula(baseline, temperat
         image, words = row // 3, [word for word in words if word != PAD]
         decoder, memory = next(decoders(model, one_image(batch.images, image)))
         logits = decoder.logits(
-            torch.cat([step.output for step in teacher_force(decoder, memory, Captions.pack([[words]]))])
+            torch.cat([step.output for step in teacher_force(decoder, memory, PackedCaptions.pack([[words]]))])
         )
         logits[:, [PAD, BOS, UNK]] = logits[0, EOS] = -torch.inf
         own = rewards[image, row % 3]

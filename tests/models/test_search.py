@@ -7,7 +7,7 @@ import torch
 
 from csan.data.vocabulary import BOS, EOS, PAD, SPECIALS, UNK
 from csan.models.options import BASES, DecodeOptions
-from csan.models.teacher import Captions, teacher_force
+from csan.models.teacher import PackedCaptions, teacher_force
 from csan.models.two_pass import decode
 from tests.toys import decoders, one_image, tiny_images, tiny_model
 
@@ -26,7 +26,7 @@ def distributions(models, image, words):
     total = 0
     for model, fusion in models:
         for (decoder, memory), share in zip(decoders(model, image), (fusion, 1 - fusion), strict=False):
-            steps = teacher_force(decoder, memory, Captions.pack([[words]]))
+            steps = teacher_force(decoder, memory, PackedCaptions.pack([[words]]))
             total = total + share * decoder.logits(torch.cat([step.output for step in steps])).softmax(1)
     return total / len(models)
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from csan.device import Compute
 from csan.extract.options import ExtractOptions
-from csan.inference.captioner import PhotoReader
+from csan.inference.captioner import PhotoCaptioner
 from csan.inference.ensemble import Ensemble
 from csan.pipeline.caption.explain import trace
 from csan.project.settings import Settings
@@ -21,7 +21,7 @@ MARKUP = "<img src=x onerror=document.title='hit'></script><b>bold</b>"
 
 
 def test_explain_traces_the_caption_that_caption_gives(csan, album):
-    found = trace(Path(PHOTO), PhotoReader(Ensemble([MODEL], Compute()), ExtractOptions()), Settings({}))
+    found = trace(Path(PHOTO), PhotoCaptioner(Ensemble([MODEL], Compute()), ExtractOptions()), Settings({}))
     (expected,) = csan("caption", PHOTO, "--json").json
     assert (found.caption, found.draft) == (expected["caption"], expected["draft"])
     assert [word.text for word in found.words] == found.caption.split()

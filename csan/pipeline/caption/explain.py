@@ -5,15 +5,15 @@ from pathlib import Path
 
 import torch
 
-from csan.data.images import Images
+from csan.data.region_batch import RegionBatch
 from csan.data.vocabulary import EOS, PAD, SPECIALS
 from csan.errors import CsanError
 from csan.extract.options import ExtractOptions
 from csan.extract.photos import load_photo
 from csan.files import atomic
-from csan.inference.captioner import PhotoReader
+from csan.inference.captioner import PhotoCaptioner
 from csan.models.options import DecodeOptions
-from csan.models.teacher import Captions, teacher_force
+from csan.models.teacher import PackedCaptions, teacher_force
 from csan.pipeline.caption.stage import load_models
 from csan.pipeline.caption.writers import check_free
 from csan.project.settings import Settings
@@ -36,14 +36,14 @@ def explain(
     if output.resolve() == photo.resolve():
         raise CsanError("--output is the photo itself. Choose another name.")
     check_free(output, overwrite)
-    explanation = trace(photo, PhotoReader(load_models([model] if model else [], settings), options), settings)
+    explanation = trace(photo, PhotoCaptioner(load_models([model] if model else [], settings), options), settings)
     with atomic(output) as temporary:
         draw(explanation, temporary, kind)
     return explanation.caption
 
 
 @torch.no_grad()
-def trace(path: Path, reader: PhotoReader, settings: Settings) -> Explanation:
+def trace(path: Path, reader: PhotoCaptioner, settings: Settings) -> Explanation:
     try:
         photo = load_photo(path)
     except CsanError as error:
@@ -52,23 +52,28 @@ def trace(path: Path, reader: PhotoReader, settings: Settings) -> Explanation:
         raise CsanError(f"Cannot caption {path}: {regions}.")
     models, options = reader.models, replace(settings.get(DecodeOptions), n_best=1)
     (info, model), device = models.members[0], models.compute.device
-    images = Images.pad([regions.features])
-    caption = [word for word in models.write(images, options)[0].captions[0] if word not in (PAD, EOS)]
+    images = RegionBatch.pad([regions.features])
+    caption = [word for word in models.generate(images, options)[0].captions[0] if word not in (PAD, EOS)]
 
     fusion = info.fusion if options.fusion is None else options.fusion
     with models.compute.autocast():
         draft = model.draft(model.project(images.to(device)))
         second = model.second if fusion < 1 else None
         decoder, memory = (second, second.encode(draft)) if second else (model.base, draft.memory)
-        steps = teacher_force(decoder, memory, Captions.pack([[caption]]).to(device))
+        steps = teacher_force(decoder, memory, PackedCaptions.pack([[caption]]).to(device))
 
     drafted = [word for word in draft.words[0].tolist() if word != PAD]
     words = []
     for word, step in zip(models.vocabulary.decode(caption), steps, strict=True):
-        looks = {name: weights[0].float().cpu().numpy() for name, weights in step.looks.items()}
-        on_draft = looks["draft"][: len(drafted)] if "draft" in looks else None
+        attention = {name: weights[0].float().cpu().numpy() for name, weights in step.attention.items()}
+        on_draft = attention["draft"][: len(drafted)] if "draft" in attention else None
         words.append(
-            Word(word, looks.get("regions"), on_draft, float(looks["gate"].mean()) if "gate" in looks else None)
+            Word(
+                word,
+                attention.get("regions"),
+                on_draft,
+                float(attention["gate"].mean()) if "gate" in attention else None,
+            )
         )
     note = _NOTES["second" if second else "base"]
     if second and fusion:

@@ -9,7 +9,7 @@ from csan.data.batches import chunks
 from csan.data.feature_file import FeatureFile
 from csan.errors import CsanError
 from csan.extract.options import ExtractOptions
-from csan.inference.captioner import Caption, PhotoReader, as_captions
+from csan.inference.captioner import Caption, PhotoCaptioner, as_captions
 from csan.inference.ensemble import Ensemble, seed_sampling
 from csan.models.options import DecodeOptions
 from csan.project.runs import find_model
@@ -33,7 +33,7 @@ def caption_photos(
     photos: Sequence[Path], models: Ensemble, options: ExtractOptions, settings: Settings, failed: list[str]
 ) -> Iterator[Captioned]:
     """A photo that cannot be read is named, added to `failed` and left out."""
-    reader = PhotoReader(models, options)
+    reader = PhotoCaptioner(models, options)
     with console.progress("Captioning", len(photos)) as advance:
         for photo, result in zip(photos, reader.captions(photos, settings.get(DecodeOptions)), strict=True):
             advance(1)
@@ -47,5 +47,7 @@ def caption_photos(
 def caption_rows(path: Path, models: Ensemble, settings: Settings) -> Iterator[Captioned]:
     with FeatureFile(path) as features:
         for rows in chunks(range(len(features)), _ROWS_AT_ONCE):
-            for row, written in zip(rows, models.write_rows(features, rows, settings.get(DecodeOptions)), strict=True):
-                yield Captioned(features.ids[row], as_captions(models, written))
+            for row, generated in zip(
+                rows, models.generate_rows(features, rows, settings.get(DecodeOptions)), strict=True
+            ):
+                yield Captioned(features.ids[row], as_captions(models, generated))

@@ -12,7 +12,7 @@ from csan import console
 from csan.data.feature_file import FeatureFile
 from csan.data.matching import coco_number
 from csan.data.results import results_bytes
-from csan.errors import CsanError, some
+from csan.errors import CsanError, abbreviate
 from csan.files import atomic, read_json
 from csan.models.options import DecodeOptions
 from csan.pipeline.caption.stage import load_models
@@ -36,7 +36,7 @@ def submit(
     places = {coco_number(name): (file, row) for file in files for row, name in enumerate(file.ids)}
     for subset, (_, numbers) in wanted.items():
         if missing := [number for number in numbers if number not in places]:
-            raise CsanError(f"The features lack {len(missing):,} images of {subset}: {some(missing)}. Add them.")
+            raise CsanError(f"The features lack {len(missing):,} images of {subset}: {abbreviate(missing)}. Add them.")
         if len(numbers) != SERVER_IMAGES[subset]:
             console.warn(
                 f"{subset} has {len(numbers):,} images here, and the server expects {SERVER_IMAGES[subset]:,}."
@@ -48,8 +48,8 @@ def submit(
             captions: dict[int, str] = {}
             for file in files:
                 own = [number for number in numbers if places[number][0] is file]
-                written = models.write_rows(file, [places[number][1] for number in own], options, drafts=False)
-                captions |= {number: models.text(each.captions[0]) for number, each in zip(own, written, strict=True)}
+                generated = models.generate_rows(file, [places[number][1] for number in own], options, drafts=False)
+                captions |= {number: models.text(each.captions[0]) for number, each in zip(own, generated, strict=True)}
             content = results_bytes(sorted(captions.items()))
             _check_loads(info, content)
             archive.writestr(f"captions_{subset}_{method}_results.json", content)

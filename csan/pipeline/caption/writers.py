@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from csan import console
 from csan.data.matching import coco_number
-from csan.errors import CsanError, some, unknown
+from csan.errors import CsanError, abbreviate, unknown
 from csan.files import atomic
 from csan.report.tables import spreadsheet_text
 
@@ -85,7 +85,7 @@ def without_sidecars(photos: Sequence[Path]) -> list[Path]:
     """The photos that have no sidecar yet, so that a stopped job goes on and a user's own text stays."""
     free = [each for each in photos if not any(map(Path.exists, (each.with_suffix(".txt"), _long_sidecar(each))))]
     if kept := sorted(set(photos) - set(free)):
-        console.note(f"Left alone, as they have a .txt file already: {some(kept, 3)}.")
+        console.note(f"Left alone, as they have a .txt file already: {abbreviate(kept, 3)}.")
     return free
 
 

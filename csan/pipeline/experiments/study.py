@@ -108,7 +108,7 @@ def _cells(table: Table, row: Row, outcomes: list[_Outcome]) -> list[str]:
     gain = _spread([each["difference"] for each in gains], "+") if rewritten and gains else ""
     if gain and len(gains) == 1:
         gain += f" ({100 * gains[0]['low']:+.1f} to {100 * gains[0]['high']:+.1f})"
-    endings = f"{100 * statistics.mean(each['habits'][row.show]['bad_endings'] for each in summaries):.1f}"
+    endings = f"{100 * statistics.mean(each['diagnostics'][row.show]['bad_endings'] for each in summaries):.1f}"
     return [
         row.label,
         _extractor(info.extractor),

@@ -11,7 +11,7 @@ from csan.data.feature_writer import PartWriter, discard_parts, join, stored_row
 from csan.data.fingerprint import Fingerprint
 from csan.data.photo_names import find_photos, shared_folder
 from csan.device import Compute
-from csan.errors import CsanError, some
+from csan.errors import CsanError, abbreviate
 from csan.extract.choice import choose, inherit
 from csan.extract.options import ExtractOptions
 from csan.files import lock, require_space
@@ -122,7 +122,7 @@ def _finish(plan: _Plan, refused: dict[str, str], path: Path, folder: Path, prun
         console.note(f"extract: {path} holds {count(len(wanted), 'photo')}.")
     if others:
         console.note(
-            f"It also keeps earlier photos that were not given now ({some(list(others), 3)}); --prune drops them."
+            f"It also keeps earlier photos that were not given now ({abbreviate(list(others), 3)}); --prune drops them."
         )
     return Extracted(sorted(given), failed)
 

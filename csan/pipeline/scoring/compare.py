@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from csan import console
 from csan.data.results import read_results
-from csan.errors import CsanError, some
+from csan.errors import CsanError, abbreviate
 from csan.metrics.scores import Scores, score
 from csan.metrics.significance import paired_difference
 from csan.pipeline.scoring.evaluate import evaluate
@@ -36,7 +36,7 @@ def compare(a: Path, b: Path, settings: Settings, split: str, metrics: Sequence[
     if lone := sorted(first.keys() ^ second.keys()):
         raise CsanError(
             f"A comparison needs the same images on both sides: {a} has {len(first):,} and {b} has {len(second):,}, "
-            f"with {len(lone):,} in only one ({some([references[index].name for index in lone], 3)})."
+            f"with {len(lone):,} in only one ({abbreviate([references[index].name for index in lone], 3)})."
         )
     console.note(f"compare: {console.count(len(first), 'image')}; A is {a}, B is {b}.")
     warn_if_single(len(first), metrics)

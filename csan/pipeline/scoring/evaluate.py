@@ -9,9 +9,9 @@ from csan import console, ranks
 from csan.data.entries import SPLITS, split_named
 from csan.data.options import TableOptions
 from csan.data.results import results_bytes
-from csan.errors import CsanError, some, unknown
+from csan.errors import CsanError, abbreviate, unknown
 from csan.files import digest, read_cached, write_if_changed, write_json
-from csan.metrics.habits import habits, sentence, share_changed
+from csan.metrics.diagnostics import diagnostics, sentence, share_changed
 from csan.metrics.scores import NATIVE, score
 from csan.metrics.significance import intervals, paired_difference
 from csan.model_file import check_features, model_digest, read_info
@@ -34,7 +34,7 @@ class Evaluation:
     split: str
     folder: Path
     captions: dict[str, list[str]]  # "base", "final" and "draft", in the split's order
-    # "scores", "intervals" and "habits", each for "base" and "final"; "difference"; "changed"; "failed"
+    # "scores", "intervals" and "diagnostics", each for "base" and "final"; "difference"; "changed"; "failed"
     summary: dict[str, Any]
 
 
@@ -107,7 +107,7 @@ def _store(path: Path, key: object, value: object) -> None:
 def _say_what_changed(folder: Path, split: str, key: dict[str, Any]) -> None:
     earlier = sorted(folder.parent.glob(f"{split}-*/captions.json"), key=lambda path: path.stat().st_mtime_ns)
     if earlier and (old := read_cached(earlier[-1]).get("key")) and (changed := changes(old, key)):
-        console.note(f"evaluate: {some(changed)} changed.")
+        console.note(f"evaluate: {abbreviate(changed)} changed.")
 
 
 def _warn_if_trained_on(runs: Sequence[Run], corpus: Corpus, split: str) -> None:
@@ -116,7 +116,7 @@ def _warn_if_trained_on(runs: Sequence[Run], corpus: Corpus, split: str) -> None
     if seen := [features.ids[row] for row in corpus.splits[split] if features.hashes[row][:16] in trained]:
         console.warn(
             f"The model trained on {len(seen):,} of these {len(corpus.splits[split]):,} photos, or on copies of "
-            f"them, which flatters its scores: {some(seen, 3)}."
+            f"them, which flatters its scores: {abbreviate(seen, 3)}."
         )
 
 
@@ -131,9 +131,9 @@ def _caption(
             models = Ensemble([run.model(name) for run in runs], settings.compute)
             seed_sampling(settings.values.get("seed", 0) + ranks.rank())
             final = role == "final"
-            written = models.write_rows(features, rows, options if final else replace(options, fusion=1.0), final)
-            captions[role] = [models.text(each.captions[0]) for each in written]
-    return captions | {"draft": [models.text(each.draft) for each in written]}
+            generated = models.generate_rows(features, rows, options if final else replace(options, fusion=1.0), final)
+            captions[role] = [models.text(each.captions[0]) for each in generated]
+    return captions | {"draft": [models.text(each.draft) for each in generated]}
 
 
 def _summary(
@@ -144,7 +144,12 @@ def _summary(
     for role in _FILES:
         write_if_changed(folder / f"{role}.json", results_bytes(zip(ids, captions[role], strict=True)))
 
-    key = {"captions": digest(captions), "references": corpus.captions_key(split, "train"), "metrics": list(metrics)}
+    key = {
+        "captions": digest(captions),
+        "references": corpus.captions_key(split, "train"),
+        "metrics": list(metrics),
+        "version": 2,
+    }
     if summary := _cached(folder / "scores.json", key):
         return dict(summary)
     scores = {role: score(captions[role], [entry.captions for entry in entries], metrics) for role in _FILES}
@@ -153,7 +158,7 @@ def _summary(
         "scores": {role: each.corpus for role, each in scores.items()},
         "intervals": {role: intervals(each) for role, each in scores.items()},
         "difference": paired_difference(scores["base"], scores["final"]),
-        "habits": {role: habits(captions[role], training) for role in _FILES},
+        "diagnostics": {role: diagnostics(captions[role], training) for role in _FILES},
         "changed": share_changed(captions["base"], captions["final"]),
         "failed": scores["base"].failed | scores["final"].failed,
     }

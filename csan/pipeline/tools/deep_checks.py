@@ -6,7 +6,7 @@ import random
 import numpy as np
 import torch
 
-from csan.data.images import Images
+from csan.data.region_batch import RegionBatch
 from csan.data.regions import Regions
 from csan.data.vocabulary import EOS, SPECIALS
 from csan.device import Compute
@@ -16,7 +16,7 @@ from csan.extract.extractor import Extractor
 from csan.extract.options import ExtractOptions
 from csan.models.decoder import Draft, Projected
 from csan.models.options import ModelOptions
-from csan.models.teacher import Captions
+from csan.models.teacher import PackedCaptions
 from csan.models.two_pass import TwoPass
 from csan.pipeline.tools.scenes import draw_scene
 from csan.project.train_options import TrainOptions
@@ -60,8 +60,8 @@ def training(compute: Compute) -> str:
     start = _VariedDrafts(ModelOptions(width=256, dropout=0.0, context_dropout=0.0), words, 64, 8)
     start.base.output.bias.data[[SPECIALS, EOS]] += torch.tensor([4.0, 2.0])  # so that rounding cannot change the draft
     references = [[[*chance.integers(SPECIALS, words, length).tolist(), EOS] for length in (3, 7)] for _ in range(8)]
-    images = Images.pad([chance.normal(size=(count, 64)) for count in range(5, 13)])
-    captions, gradients = Captions.pack(references), []
+    images = RegionBatch.pad([chance.normal(size=(count, 64)) for count in range(5, 13)])
+    captions, gradients = PackedCaptions.pack(references), []
     for each in (compute, _REFERENCE):
         model = copy.deepcopy(start).to(each.device)
         batch = Batch(images.to(each.device), captions.to(each.device), list(references), len(captions.targets))

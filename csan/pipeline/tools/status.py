@@ -8,7 +8,7 @@ from csan.console import count
 from csan.data.feature_file import FeatureFile
 from csan.data.feature_writer import parts_folder
 from csan.data.photo_names import find_photos
-from csan.errors import CsanError, some
+from csan.errors import CsanError, abbreviate
 from csan.files import cache_folder
 from csan.pipeline.scoring.evaluate import corpus_of
 from csan.project.cache import content_hashes
@@ -76,4 +76,4 @@ def _run(folder: Path) -> tuple[str, str]:
     except CsanError as error:
         return holds, f"finished; its data cannot be checked: {error}"
     changed = [f"the {name}" for name, value in now.items() if run.key.get(name) != value]
-    return holds, f"stale: {some(changed)} changed" if changed else "up to date"
+    return holds, f"stale: {abbreviate(changed)} changed" if changed else "up to date"

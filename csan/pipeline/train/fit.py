@@ -18,7 +18,7 @@ from csan.pipeline.train.plan import Plan
 from csan.training.checkpoint import Progress
 from csan.training.examples import Examples
 from csan.training.loop import Record, Trainer
-from csan.training.validation import Sample, Validation
+from csan.training.validation import ScoringSet, Validation
 
 _STATISTICS_IMAGES = 256
 _SHOWN = {
@@ -38,8 +38,8 @@ def fit(plan: Plan, folder: Path, compute: Compute, tensorboard: bool) -> Progre
 
     validation = None
     if len(held_out := plan.corpus.splits["val"]) > 1:  # CIDEr is always 0 on one image
-        seen = Sample(features, rows[: len(held_out)], plan.tokens[: len(held_out)], vocabulary)
-        unseen = Sample(features, list(held_out), plan.corpus.tokens("val"), vocabulary)
+        seen = ScoringSet(features, rows[: len(held_out)], plan.tokens[: len(held_out)], vocabulary)
+        unseen = ScoringSet(features, list(held_out), plan.corpus.tokens("val"), vocabulary)
         validation = Validation(unseen, seen, plan.fusions)
     else:
         console.warn("There are too few validation images to choose an epoch, so the last one is kept.")

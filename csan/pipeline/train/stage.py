@@ -9,7 +9,7 @@ from typing import Any
 
 from csan import console, ranks
 from csan.data.options import TableOptions
-from csan.errors import CsanError, NewerFormat, some
+from csan.errors import CsanError, NewerFormat, abbreviate
 from csan.files import digest, is_taken, lock, read_cached, relative_to, write_json
 from csan.model_file import read_weights
 from csan.pipeline.train.plan import Plan, make_plan
@@ -60,7 +60,7 @@ def _prepare(folder: Path, plan: Plan, settings: Settings, overwrite: bool) -> R
         if not overwrite and any((folder / name).exists() for name in (MODEL, STATE)):
             raise CsanError(
                 f"{folder} holds {'a finished' if run.finished else 'an unfinished'} run with other inputs: "
-                f"{some(changed)} changed. Choose another --run, or replace it with --overwrite."
+                f"{abbreviate(changed)} changed. Choose another --run, or replace it with --overwrite."
             )
         if plan.start and plan.start.resolve().parent == folder.resolve():
             raise CsanError(f"{folder} is the model that this run starts from. Choose another --run.")
@@ -74,7 +74,7 @@ def _prepare(folder: Path, plan: Plan, settings: Settings, overwrite: bool) -> R
     elif earlier := run_folders():
         with contextlib.suppress(CsanError):  # another run's damage is no reason to stop this one
             if changed := changes(Run.open(earlier[0]).key, plan.key):
-                console.note(f"train: since {earlier[0]}, {some(changed)} changed.")
+                console.note(f"train: since {earlier[0]}, {abbreviate(changed)} changed.")
 
     run = Run.write(folder, key=plan.key, inputs=inputs, finished=False)
     _record_photos(folder, plan)

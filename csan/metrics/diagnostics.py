@@ -11,7 +11,7 @@ def sentence(caption: str) -> str:
     return " ".join(tokenize(caption))
 
 
-def habits(captions: Sequence[str], training: Container[str]) -> dict[str, float]:
+def diagnostics(captions: Sequence[str], training: Container[str]) -> dict[str, float]:
     """Shares of `captions`. `training` holds the training captions, as `sentence` gives them."""
     sentences = list(map(sentence, captions))
     return {

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 
-class Images(NamedTuple):
+class RegionBatch(NamedTuple):
     features: Tensor  # (B, N, D) float16, zero where padded
     mask: Tensor | None  # (B, N), true for real regions; None where nothing is padded
 
     @classmethod
-    def pad(cls, features: Sequence[np.ndarray]) -> "Images":
+    def pad(cls, features: Sequence[np.ndarray]) -> "RegionBatch":
         """features: for each image, (its regions, D)."""
         counts = np.array([len(each) for each in features])
         padded = np.zeros((len(features), counts.max(), features[0].shape[1]), np.float16)
@@ -22,10 +22,12 @@ class Images(NamedTuple):
         mask = np.arange(counts.max()) < counts[:, None]
         return cls(torch.from_numpy(padded), None if mask.all() else torch.from_numpy(mask))
 
-    def to(self, device: torch.device) -> "Images":
-        return Images(send(self.features, device), None if self.mask is None else send(self.mask, device))
+    def to(self, device: torch.device) -> "RegionBatch":
+        return RegionBatch(
+            to_device(self.features, device), None if self.mask is None else to_device(self.mask, device)
+        )
 
 
-def send(tensor: Tensor, device: torch.device) -> Tensor:
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     """Copy to a GPU from pinned memory, so that the host does not wait."""
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
