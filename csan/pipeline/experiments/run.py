@@ -7,7 +7,8 @@ from csan.extract.options import ExtractOptions
 from csan.pipeline.features.extract import Extracted, extract, extractor_of
 from csan.pipeline.scoring.evaluate import Evaluation, evaluate
 from csan.pipeline.train.stage import train
-from csan.project.corpus import DEFAULT_FEATURES, find_captions
+from csan.project.caption_search import find_captions
+from csan.project.corpus import DEFAULT_FEATURES
 from csan.project.runs import Run
 from csan.project.settings import Settings
 

@@ -11,7 +11,7 @@ from csan.metrics.scores import Scores, score
 from csan.metrics.significance import paired_difference
 from csan.pipeline.scoring.evaluate import evaluate
 from csan.pipeline.scoring.score import warn_if_single
-from csan.project.corpus import find_captions
+from csan.project.caption_search import find_captions
 from csan.project.runs import find_run
 from csan.project.settings import Settings
 

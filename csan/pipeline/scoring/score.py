@@ -6,7 +6,7 @@ from pathlib import Path
 from csan import console
 from csan.data.results import read_results
 from csan.metrics import scores
-from csan.project.corpus import find_captions
+from csan.project.caption_search import find_captions
 from csan.project.settings import Settings
 
 

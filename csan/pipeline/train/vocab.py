@@ -10,7 +10,7 @@ from csan.data.splits import assign_splits
 from csan.data.tokens import is_unspaced, tokenize
 from csan.data.vocabulary import Vocabulary, count_words
 from csan.errors import CsanError
-from csan.project.corpus import find_captions
+from csan.project.caption_search import find_captions
 from csan.project.settings import Settings
 
 MOST_UNKNOWN = 0.05
