@@ -102,6 +102,12 @@ class FeatureFile:
             raise self._damaged(f"the features of {self.ids[row]} fail their checksum")
         return features
 
+    def photo_path(self, row: int) -> Path | None:
+        """Where the row's photo was when it was extracted, if that is known."""
+        name = Path(self.ids[row])
+        # An id may come from anyone's file: it must not lead out of the folder.
+        return None if self.photo_folder is None or name.anchor or ".." in name.parts else self.photo_folder / name
+
     def column(self, name: str) -> np.ndarray:
         """The whole of `boxes`, `scores`, `labels` or `sizes`."""
         try:
