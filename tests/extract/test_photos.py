@@ -1,17 +1,37 @@
+import io
+import os
 import struct
+import subprocess
+import sys
 import zlib
 from pathlib import Path
 
 import numpy as np
+import pillow_heif
 import pytest
-from PIL import Image
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageCms, ImageOps
 
 from csan import CsanError
 from csan.data.photo_names import MAX_DEPTH, find_photos
-from csan.extract.photos import load_photo
+from csan.extract.photos import is_one_photo, load_photo
 
 RAMP = np.add.outer(np.arange(48) * 2, np.arange(64) * 2).astype(np.uint8)
 GREY, COLOUR = Image.fromarray(RAMP), Image.fromarray(np.dstack([RAMP, 255 - RAMP, RAMP // 2]))
+
+
+def encoded(image, kind, **options):
+    out = io.BytesIO()
+    if kind == "heic":
+        pillow_heif.encode(image.mode, image.size, image.tobytes(), out, **options)
+    else:
+        image.save(out, Image.registered_extensions()[f".{kind}"], **options)
+    return out.getvalue()
+
+
+def png_chunk(kind, content):
+    return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
 
 
 def distance(a, b):
@@ -37,7 +57,7 @@ def distance(a, b):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_every_kind_of_photo_gives_its_picture_in_rgb(name, saved, meant):
-    saved.save(name)
+    Path(name).write_bytes(encoded(saved, name.rpartition(".")[2].lower()))
     assert list(find_photos([Path()])) == [name]
     assert distance(load_photo(Path(name)), meant) < 3
 
@@ -46,8 +66,91 @@ def test_every_kind_of_photo_gives_its_picture_in_rgb(name, saved, meant):
 def test_a_phone_photo_is_turned_upright(ending):
     exif = Image.Exif()
     exif[0x0112] = 6
-    COLOUR.rotate(90, expand=True).save(f"a.{ending}", exif=exif.tobytes())
-    assert distance(load_photo(f"a.{ending}"), COLOUR) < 3
+    photo = load_photo(encoded(COLOUR.rotate(90, expand=True), ending, exif=exif.tobytes()))
+    assert distance(photo, COLOUR) < 3
+    assert distance(load_photo(photo), COLOUR) < 3
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_each_orientation_is_turned_as_pillow_turns_it(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    content = encoded(COLOUR, "png", exif=exif)
+    assert distance(load_photo(content), ImageOps.exif_transpose(Image.open(io.BytesIO(content)))) == 0
+
+
+def test_a_mistyped_exif_tag_does_not_stop_the_turn():
+    tags = struct.pack(">HHIHH", 0x0112, 3, 1, 6, 0) + struct.pack(">HHI4s", 0x011B, 2, 4, b"300")
+    exif = b"Exif\0\0MM\0*" + struct.pack(">IH", 8, 2) + tags + bytes(4)
+    assert distance(load_photo(encoded(COLOUR.rotate(90, expand=True), "jpg", exif=exif)), COLOUR) < 3
+
+
+def test_whole_pixels_are_read_whatever_their_metadata():
+    png, srgb = encoded(COLOUR, "png"), ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    for content in (
+        encoded(COLOUR, "png", icc_profile=bytes(2 << 20)),
+        png[:33] + png_chunk(b"tEXt", b"a\0b")[:-4] + bytes(4) + png[33:],
+        png[:-12] + png_chunk(b"zTXt", b"a\0\0" + zlib.compress(bytes(2 << 20))) + png[-12:],
+        *(encoded(COLOUR, kind, exif=b"Exif\0\0not a directory") for kind in ("png", "webp", "jpg")),
+        *(encoded(COLOUR.convert("CMYK"), "jpg", icc_profile=profile) for profile in (srgb, b"junk")),
+    ):
+        assert distance(load_photo(content), COLOUR) < 3
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_fewer_bits_than_sixteen_fill_the_range(bits):
+    grey, colour = ((np.asarray(each) / 255 * (2**bits - 1)).round().astype(np.uint16) for each in (GREY, COLOUR))
+    assert distance(load_photo(encoded(Image.fromarray(grey), "png")), GREY) < 1
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in colour)
+    chunks = {b"IHDR": struct.pack(">IIBB3x", 64, 48, 16, 2), b"IDAT": zlib.compress(rows), b"IEND": b""}
+    assert distance(load_photo(b"\x89PNG\r\n\x1a\n" + b"".join(map(png_chunk, chunks, chunks.values()))), COLOUR) < 1
+
+
+def test_every_type_of_photo_gives_the_same_picture():
+    COLOUR.save("a.png")
+    content, (source, sink) = Path("a.png").read_bytes(), os.pipe()
+    os.write(sink, content), os.close(sink)
+    with Path("a.png").open("rb") as file, os.fdopen(source, "rb") as pipe:
+        paths = "a.png", Path("a.png"), *os.scandir()
+        for photo in (*paths, content, bytearray(content), io.BytesIO(content), file, pipe, COLOUR, np.array(COLOUR)):
+            assert is_one_photo(photo)
+            assert distance(load_photo(photo), COLOUR) == 0
+        assert not file.closed
+    with Path("a.png").open() as text, pytest.raises(CsanError, match='"rb"'):
+        load_photo(text)
+    for other in (None, 0, ["a.png"], {}):
+        assert not is_one_photo(other)
+        with pytest.raises(CsanError, match=f"not {type(other).__name__}"):
+            load_photo(other)
+
+
+def test_pillows_settings_are_left_alone():
+    Path("a.heic").write_bytes(encoded(COLOUR, "heic"))
+    program = (
+        "from PIL import Image, ImageFile, PngImagePlugin as Png; Image.init()\n"
+        "state = lambda: (Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES, Png.MAX_TEXT_CHUNK, *Image.OPEN)\n"
+        "before = state()\n"
+        "from csan.extract.photos import load_photo\n"
+        "assert load_photo('a.heic').size == (64, 48) and state() == before"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("kind", ["jpg", "png", "tif", "bmp", "heic", "avif"])
+def test_csans_limit_holds_and_not_pillows(kind, monkeypatch):
+    content = encoded(COLOUR, kind)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert distance(load_photo(content), COLOUR) < 3
+
+
+@pytest.mark.filterwarnings("ignore")
+@given(st.sampled_from(["jpg", "png", "webp", "gif"]), st.integers(0, 200), st.binary(min_size=1, max_size=1))
+def test_a_damaged_photo_is_read_or_refused(kind, position, byte):
+    content = encoded(COLOUR, kind)
+    try:
+        assert load_photo(content[:position] + byte + content[position + 1 :]).mode == "RGB"
+    except CsanError as error:
+        assert str(error)
 
 
 def test_a_cut_or_empty_file_is_refused():
