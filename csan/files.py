@@ -1,12 +1,13 @@
 """Atomic writes, locks and digests."""
 
+import errno
 import glob
 import hashlib
 import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,28 +16,77 @@ import platformdirs
 
 from csan.errors import CsanError, reason
 
+_LONGEST_NAME = 200  # bytes, of the 255 that disks allow
+
 
 def cache_folder() -> Path:
     """Where downloads and remembered hashes go. Deleting it loses only time."""
     return Path(os.environ.get("CSAN_CACHE") or platformdirs.user_cache_dir("csan"))
 
 
-@contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a temporary name that replaces `path` only if the block succeeds."""
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+def real_path(path: Path) -> Path:
+    """Where `path` leads once links are followed. It need not exist."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        real = Path(os.path.realpath(path))
+        with suppress(FileNotFoundError):
+            real.stat()
+    except (OSError, ValueError) as error:
+        raise CsanError(f"Cannot use the path {path}: {reason(error)}. Choose another.") from error
+    return real
+
+
+def file_target(path: Path) -> Path:
+    """The file that writing to `path` makes or replaces."""
+    target = real_path(path)
+    if path.is_dir() or target.is_dir():
+        raise CsanError(f"'{path}' is a folder. Give the name of a file to write.")
+    if path.exists() and not target.is_file():
+        raise CsanError(f"{path} is a device or a pipe, and csan writes only files. Give the name of a file.")
+    return target
+
+
+def hidden_beside(target: Path, ending: str) -> Path:
+    """A name for a working file of `target`. A long name is shortened, so that the ending fits too."""
+    name = target.name if len(os.fsencode(target.name)) <= _LONGEST_NAME else digest(target.name)
+    return target.with_name(f".{name}.{ending}")
+
+
+def already_exists(path: Path) -> CsanError:
+    return CsanError(f"{path} already exists. Choose another name, or replace it with --overwrite.")
+
+
+@contextmanager
+def atomic(path: Path, overwrite: bool = True) -> Iterator[Path]:
+    """Yield a temporary name that becomes `path`, or the file that it links to, only if the block succeeds."""
+    target = file_target(path)
+    temporary = hidden_beside(target, f"{os.getpid()}.tmp")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
-        temporary.replace(path)
+        if overwrite:
+            with suppress(OSError):  # a private file stays private
+                shutil.copymode(target, temporary)
+            temporary.replace(target)
+        elif not _rename_if_free(temporary, target):
+            raise already_exists(path)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else reason(error)
         raise CsanError(f"Cannot write {path}: {cause}. Fix that and run the same command again.") from error
     finally:
-        if temporary.exists():
+        with suppress(OSError):
             temporary.unlink()
+
+
+def _rename_if_free(temporary: Path, target: Path) -> bool:
+    try:
+        target.hardlink_to(temporary)  # unlike a rename, it fails if the name is taken
+    except OSError:
+        if target.exists():
+            return False
+        temporary.replace(target)  # FAT and some network disks have no hard links
+    return True
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -73,26 +123,50 @@ def read_cached(path: Path) -> dict[str, Any]:
 
 @contextmanager
 def lock(output: Path) -> Iterator[None]:
-    """Hold `output` for one command. The system releases it if the process dies."""
-    output = output.resolve()
-    guard = filelock.FileLock(output.with_name(f".{output.name}.lock"), timeout=0)
+    """Hold `output`, a file or a folder, for one command. The system releases it if the process dies."""
+    target = real_path(output)
+    if not target.name:
+        raise CsanError(f"csan does not write to '{output}', the top of the disk. Give a name below it.")
     try:
-        guard.acquire()
-    except filelock.Timeout:
-        raise CsanError(f"Another csan command is writing {output.name}. Wait for it, or stop it.") from None
+        guard = _acquire(target)
     except OSError as error:
-        raise CsanError(f"Cannot write in {output.parent}: {reason(error)}. Choose another folder.") from error
+        raise CsanError(f"Cannot write in {target.parent}: {reason(error)}. Choose another folder.") from error
     try:
         # A killed writer leaves its temporary files behind, and no live one can own them now.
-        for stale in output.parent.glob(f".{glob.escape(output.name)}.[0-9]*.tmp"):
-            stale.unlink()
+        prefix = hidden_beside(target, "").name
+        for stale in target.parent.glob(f"{glob.escape(prefix)}*.tmp"):
+            if stale.stem.removeprefix(prefix).isdigit():
+                stale.unlink()
         yield
     finally:
+        # While it is still held: filelock lets go of a lock whose file has been removed.
+        with suppress(OSError):
+            hidden_beside(target, "lock").unlink()
         guard.release()
 
 
+def _acquire(target: Path) -> filelock.BaseFileLock:
+    busy = f"Another csan command is writing {target.name}. Wait for it, or stop it."
+    guard: filelock.BaseFileLock = filelock.FileLock(hidden_beside(target, "lock"), timeout=0)
+    try:
+        guard.acquire()
+        return guard
+    except filelock.Timeout:
+        raise CsanError(busy) from None
+    except OSError as error:
+        if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+    # Some NFS mounts have no locks. There a marker file stands for one, and filelock clears a dead process's.
+    guard = filelock.SoftFileLock(hidden_beside(target, "busy"))
+    try:
+        guard.acquire(timeout=0.5)
+    except filelock.Timeout:
+        raise CsanError(f"{busy} If there is none, delete {guard.lock_file}.") from None
+    return guard
+
+
 def require_space(output: Path, needed: int) -> None:
-    free = shutil.disk_usage(output.resolve().parent).free
+    free = shutil.disk_usage(real_path(output).parent).free
     if free < needed:
         raise CsanError(
             f"{output} needs {size_text(needed)} of free space, and its disk has {size_text(free)}. "
