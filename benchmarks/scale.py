@@ -25,7 +25,7 @@ def use_trivial_network(width: int) -> None:
     from csan.extract.options import EXTRACTORS, ExtractorSpec
 
     class Trivial(Network):
-        def load(self, weights: Path) -> None:
+        def load(self, weights: None) -> None:
             self.features = torch.rand(36, width).half()
 
         def input_size(self, width: int, height: int) -> tuple[int, int]:
@@ -35,8 +35,7 @@ def use_trivial_network(width: int) -> None:
             rest = torch.zeros(36, 4), torch.ones(36), torch.zeros(36)
             return [Detections(self.features.roll(int(shift), 1), *rest) for shift in pixels.sum((1, 2, 3))]
 
-    sys.modules["csan.extract.trivial"] = argparse.Namespace(Trivial=Trivial)  # type: ignore[assignment]
-    EXTRACTORS["trivial"] = ExtractorSpec("trivial:Trivial", __file__, 64)
+    EXTRACTORS.add("trivial", ExtractorSpec(target=Trivial, image_size=64))
 
 
 def stop_after_some_steps(started: float) -> None:

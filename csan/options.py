@@ -32,7 +32,7 @@ class Options:
     def __post_init__(self) -> None:
         for spec in fields(self):
             value, kind, rules = getattr(self, spec.name), value_type(spec), spec.metadata
-            if value is None and spec.default is None:
+            if not rules or (value is None and spec.default is None):
                 continue
             if type(value) is int and kind in (float, str):  # as people write `lr = 1` and `regions = 36`
                 value = kind(value)

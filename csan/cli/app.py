@@ -74,9 +74,10 @@ def command(
     """Register a command whose `settings` argument is filled from csan.toml and from the options in `takes`."""
     extra: dict[str, Any] = {}
     for each in takes:
-        extra |= (
-            {each: _PATHS[each]} if isinstance(each, str) else {spec.name: _annotation(spec) for spec in fields(each)}
-        )
+        if isinstance(each, str):
+            extra[each] = _PATHS[each]
+        else:
+            extra |= {spec.name: _annotation(spec) for spec in fields(each) if spec.metadata}
     assert extra.keys() <= set(KEYS)
 
     def register(function: Callable[..., None]) -> Callable[..., None]:

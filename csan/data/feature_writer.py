@@ -9,7 +9,6 @@ import uuid
 import zlib
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Self
 
@@ -75,7 +74,7 @@ def _write_index(
     file.attrs.update(
         format=FORMAT,
         version=VERSION,
-        extractor=json.dumps(asdict(extractor)),
+        extractor=json.dumps(extractor.record()),
         digest=index_digest(extractor, ids, hashes, offsets, sums),
     )
     return offsets

@@ -4,10 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from csan import console
-from csan.data.fingerprint import IMPORTED, Fingerprint
-from csan.errors import CsanError, unknown
+from csan.data.fingerprint import IMPORTED, NO_WEIGHTS, Fingerprint
+from csan.errors import CsanError
 from csan.extract.options import EXTRACTORS, GET_DETECTRON2, ExtractOptions, has_detectron2
-from csan.extract.weights import find_weights, is_url
+from csan.extract.weights import configs_digest, find_weights, is_url
 from csan.files import file_digest
 
 
@@ -16,58 +16,115 @@ def choose(options: ExtractOptions) -> Fingerprint:
     name = options.extractor or ("detectron2" if has_detectron2() else "detr")
     if not options.extractor and name == "detr":
         console.note(f"Detectron2 is not installed, so the extractor is detr. To get it: {GET_DETECTRON2}")
-    source = options.weights or EXTRACTORS[name].weights
-    wanted = Fingerprint(name, options.settings(name), source=source)
-    weights = weights_of(wanted, trusted=True)
-    source = str(Path(source).resolve()) if not is_url(source) and Path(source).exists() else source
-    return replace(wanted, weights=file_digest(weights), source=source)
+    return _with_hashes(replace(declared(replace(options, extractor=name)), code=EXTRACTORS[name].source_digest))
 
 
-def inherit(stored: Fingerprint, options: ExtractOptions, owner: object) -> Fingerprint:
-    """The extractor of an existing file or model, after checking that the options do not contradict it."""
+def _with_hashes(extractor: Fingerprint) -> Fingerprint:
+    weights = _find(extractor, trusted=True)
+    if weights is None:
+        return replace(extractor, weights=NO_WEIGHTS)
+    return replace(extractor, weights=file_digest(weights), configs=configs_digest(weights))
+
+
+def inherit(stored: Fingerprint, options: ExtractOptions, owner: object, exact: bool = False) -> Fingerprint:
+    """The extractor of an existing file or model, after checking that nothing contradicts it.
+
+    An edited plugin file of the same revision gets a warning; or an error if `exact`, for features that are stored.
+    """
     if stored.name == IMPORTED:
         raise CsanError(f"{owner} holds imported features, so csan cannot make more like them. Use a new file.")
-    if stored.name not in EXTRACTORS:
-        raise unknown(f"extractor in {owner}:", stored.name, EXTRACTORS)
-    name = options.extractor or stored.name
-    wanted = replace(stored, name=name, settings=options.settings(name, stored))
-    if options.weights and name == stored.name:
-        wanted = choose(ExtractOptions(name, options.weights, **wanted.settings))
-    if not wanted.matches(stored):
-        asked = name if name != stored.name else wanted
-        raise CsanError(f"{owner} was made with {stored}, not {asked}. Leave that option out, or use a new file.")
-    return replace(wanted, weights=stored.weights)
+    if options.extractor not in (None, stored.name):
+        raise _contradicted(owner, stored, options.extractor)
+    _check_code(stored, owner, exact)
+    wanted = replace(
+        stored, settings=options.settings(stored.name, stored), options=options.own_options(stored.name, stored)
+    )
+    if options.weights:
+        wanted = _with_hashes(replace(wanted, source=_located(options.weights)))
+    elif stored.configs and (weights := Path(stored.source, EXTRACTORS[stored.name].hub_file)).is_file():
+        _check_configs(stored, weights)
+    # An option that the plugin has gained or lost since is part of the edit.
+    shared = {key: wanted.options.get(key, value) for key, value in stored.options.items()}
+    if not replace(wanted, options=shared).matches(stored):
+        raise _contradicted(owner, stored, wanted)
+    return replace(stored, source=wanted.source)
+
+
+def _contradicted(owner: object, stored: Fingerprint, asked: object) -> CsanError:
+    return CsanError(f"{owner} was made with {stored}, not {asked}. Leave that option out, or use a new file.")
+
+
+def _check_code(stored: Fingerprint, owner: object, exact: bool) -> None:
+    spec = EXTRACTORS.needed_by(owner, stored.name)
+    remedy = f"Go back to that version of {spec.source or 'csan'}, or extract into a new file and train on that."
+    if spec.revision != stored.revision:
+        raise CsanError(
+            f"{owner} was made with revision {stored.revision} of {stored.name}, and this is {spec.revision}. {remedy}"
+        )
+    if stored.code and stored.code != spec.source_digest:
+        edited = f"The code of {stored.name} has changed since {owner} was made."
+        if exact:
+            raise CsanError(f"{edited} {remedy}")
+        console.warn(f"{edited} If its features have changed too, captions will be poor.")
+
+
+def _check_configs(extractor: Fingerprint, weights: Path) -> None:
+    if extractor.configs and configs_digest(weights) != extractor.configs:
+        raise CsanError(
+            f"config.json or preprocessor_config.json in {extractor.source} has changed since {extractor} was used. "
+            "Restore it, give the original folder with --weights, or extract into a new file."
+        )
+
+
+def with_configs(extractor: Fingerprint) -> Fingerprint:
+    """For a new file, made like a model that does not record its backbone's configs."""
+    weights = None if extractor.configs else _find(extractor)
+    return replace(extractor, configs=configs_digest(weights)) if weights else extractor
 
 
 def declared(options: ExtractOptions) -> Fingerprint:
     """The extractor that a user says made some features. Nothing can check its weights."""
-    if not options.extractor:
+    if not (name := options.extractor):
         return Fingerprint(IMPORTED)
-    source = options.weights or EXTRACTORS[options.extractor].weights
-    source = str(Path(source).resolve()) if Path(source).exists() else source
-    return Fingerprint(options.extractor, options.settings(options.extractor), source=source)
+    spec = EXTRACTORS[name]
+    source = _located(options.weights or spec.weights)
+    return Fingerprint(
+        name, options.settings(name), source=source, revision=spec.revision, options=options.own_options(name)
+    )
 
 
-def weights_of(extractor: Fingerprint, trusted: bool = False) -> Path:
-    """Fetch the weights, and check that they are the ones in the fingerprint.
+def _located(source: str) -> str:
+    """A path that holds in any working folder. A URL or a hub id stays as it is."""
+    path = Path(source).expanduser()
+    return str(path.resolve()) if source and not is_url(source) and path.exists() else source
 
-    A fingerprint may come from a downloaded file, so a URL in it is not fetched unless `trusted`.
-    """
-    kind = EXTRACTORS[extractor.name]
-    if kind.needs_detectron2 and not has_detectron2():
+
+def weights_of(extractor: Fingerprint) -> Path | None:
+    """Fetch the weights, and check that they and their configs are the ones in the fingerprint."""
+    path = _find(extractor)
+    if extractor.weights and extractor.weights != (file_digest(path) if path else NO_WEIGHTS):
+        source = extractor.source or path
+        raise CsanError(f"{source} is no longer the weights of {extractor}. Give the original with --weights FILE.")
+    if path:
+        _check_configs(extractor, path)
+    return path
+
+
+def _find(extractor: Fingerprint, trusted: bool = False) -> Path | None:
+    """A fingerprint may come from a downloaded file, so a URL in it is not fetched unless `trusted`."""
+    spec = EXTRACTORS[extractor.name]
+    if spec.needs_detectron2 and not has_detectron2():
         raise CsanError(
-            f"The {extractor.name} extractor needs Detectron2. Install it with: {GET_DETECTRON2}\n"
+            f"The {extractor.name} extractor needs Detectron2. To get it: {GET_DETECTRON2}\n"
             "Or extract without it: csan extract images feats.h5 --extractor detr"
         )
-    source = extractor.source or kind.weights
+    if not (source := extractor.source or spec.weights):
+        return None
     try:
-        path = find_weights(source, kind.hub_file, download=trusted or not is_url(source) or source == kind.weights)
+        return find_weights(source, spec.hub_file, download=trusted or not is_url(source) or source == spec.weights)
     except CsanError as error:
         other = "grid" if extractor.name == "detr" else "detr"
         raise CsanError(
             f"No weights for {extractor.name}: {error}.\nGive a copy with --weights FILE, "
             f"or use another extractor: csan extract images feats.h5 --extractor {other}"
         ) from error
-    if extractor.weights and file_digest(path) != extractor.weights:
-        raise CsanError(f"{source} is no longer the weights of {extractor}. Give the original with --weights FILE.")
-    return path

@@ -13,6 +13,8 @@ from csan.extract.network import Detections, Network, fit, fold_norm, keep_best,
 
 
 class Detr(Network):
+    known_repeatable = True
+
     def load(self, weights: Path) -> None:
         model, scaling = load_pretrained("AutoModelForObjectDetection", weights)
         if model.config.model_type != "detr":

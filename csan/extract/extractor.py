@@ -1,12 +1,11 @@
 """Running an extractor over many photos: decoded ahead of the network, and batched by size."""
 
-import importlib
 import os
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,6 +22,7 @@ from csan.extract.photos import Photo, load_photo
 
 # Pixels in a batch. A CPU is fastest while the activations stay in its cache.
 _CPU_PIXELS, _GPU_PIXELS = 8 * 224 * 224, 8 * 600 * 1000
+_ROUNDING = 2e-3  # two steps of float16
 
 
 class _Decoded(NamedTuple):
@@ -31,12 +31,17 @@ class _Decoded(NamedTuple):
 
 
 class Extractor:
-    def __init__(self, fingerprint: Fingerprint, compute: Compute) -> None:
-        settings = ExtractOptions(fingerprint.name, **fingerprint.settings).settings(fingerprint.name)
-        weights = weights_of(fingerprint)
-        module, name = EXTRACTORS[fingerprint.name].network.split(":")
-        network = getattr(importlib.import_module(f"csan.extract.{module}"), name)
-        self.network: Network = network(weights, settings["image_size"], region_range(settings["regions"]), compute)
+    def __init__(
+        self, fingerprint: Fingerprint, compute: Compute, load: Callable[[Any], Image.Image] = load_photo
+    ) -> None:
+        """`load` opens a photo. It is called on several threads."""
+        name = fingerprint.name
+        spec = EXTRACTORS.needed_by("This model", name)
+        settings = ExtractOptions(name, **fingerprint.settings).settings(name)
+        options = ExtractOptions().own_options(name, fingerprint)
+        weights, regions = weights_of(fingerprint), region_range(settings["regions"])
+        self.network: Network = spec.load()(weights, settings["image_size"], regions, compute, **options)
+        self._fingerprint, self._load = fingerprint, load
         self._device = compute.device
         self._batch_pixels = _CPU_PIXELS if self._device.type == "cpu" else _GPU_PIXELS
 
@@ -55,9 +60,24 @@ class Extractor:
         finally:
             pool.shutdown(cancel_futures=True)
 
+    def check_repeatable(self) -> None:
+        """Refuse a network that masks or samples at random, as ViT-MAE does."""
+        if self.network.known_repeatable:
+            return
+        width, height = size = self.network.input_size(self.network.image_size, self.network.image_size)
+        noise = _Decoded(np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8), size)
+        (first,), (second,) = self._run_batch((noise,)), self._run_batch((noise,))
+        if isinstance(first, Regions) and isinstance(second, Regions):
+            a, b = first.features.astype(np.float32), second.features.astype(np.float32)
+            if a.shape != b.shape or np.abs(a - b).max() > _ROUNDING * np.abs(a).max():
+                raise CsanError(
+                    f"{self._fingerprint.source or self._fingerprint.name} gives other features each time that it sees "
+                    "a photo, so no model could rely on them. Use a network that neither masks nor samples."
+                )
+
     def _decode(self, photo: Photo) -> _Decoded | CsanError:
         try:
-            image = load_photo(photo)
+            image = self._load(photo)
         except CsanError as error:
             return error
         resized = image.resize(self.network.input_size(*image.size), Image.Resampling.BILINEAR)
@@ -84,10 +104,12 @@ class Extractor:
         pixels = stacked.to(self._device).permute(0, 3, 1, 2).float()  # channels last in memory
         results: list[Regions | CsanError] = []
         for photo, found in zip(batch, self.network(pixels), strict=True):
-            features, boxes, scores, labels = (tensor.cpu().numpy() for tensor in found)
-            scale = np.array(photo.size) / photo.pixels.shape[1::-1]
+            features, boxes, scores, labels = (None if each is None else each.float().cpu().numpy() for each in found)
+            assert features is not None
+            if boxes is not None:
+                boxes = boxes * np.tile(np.array(photo.size) / photo.pixels.shape[1::-1], 2)
             try:
-                results.append(Regions.checked(features, boxes * np.tile(scale, 2), scores, labels, photo.size))
+                results.append(Regions.checked(features, boxes, scores, labels, photo.size))
             except CsanError as error:
                 results.append(error)
         return results

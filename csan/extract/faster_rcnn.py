@@ -31,6 +31,8 @@ _UNUSED = re.compile(r"pixel_(mean|std)|roi_heads\.(mask_head|box_predictor\.(cl
 class FasterRcnn(Network):
     """The zoo's COCO-Detection/faster_rcnn_R_101_C4_3x, or any C4 model with another depth or other classes."""
 
+    known_repeatable = True
+
     def config(self, weights: dict[str, Tensor]) -> Any:
         config = get_cfg()
         model = config.MODEL

@@ -21,10 +21,6 @@ class Grid(Network):
         if self.model.main_input_name != "pixel_values":
             raise CsanError(f"{weights.parent} is not a vision backbone. Try --weights facebook/dinov2-small.")
 
-    def input_size(self, width: int, height: int) -> tuple[int, int]:
-        # Squashed rather than cropped: a caption may speak of anything in the frame.
-        return self.image_size, self.image_size
-
     def __call__(self, pixels: Tensor) -> list[Detections]:
         any_size = {"interpolate_pos_encoding": True} if self.model.config.model_type.startswith(_FIXED_SIZE) else {}
         with self.compute.autocast():

@@ -2,6 +2,8 @@
 
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +12,7 @@ from torch import Tensor, nn
 
 from csan.device import Compute
 from csan.errors import CsanError, abbreviate, reason
+from csan.extract.weights import HUB_WEIGHTS
 
 CONFIDENT = 0.2
 _SMALLEST_SIDE = 32
@@ -17,23 +20,32 @@ _SMALLEST_SIDE = 32
 
 class Detections(NamedTuple):
     features: Tensor  # (N, D)
-    boxes: Tensor  # (N, 4) float32, in the resized photo's pixels
-    scores: Tensor  # (N,)
-    labels: Tensor  # (N,)
+    boxes: Tensor | None = None  # (N, 4): left, top, right, bottom, in the resized photo's pixels
+    scores: Tensor | None = None  # (N,)
+    labels: Tensor | None = None  # (N,)
 
 
 class Network(ABC):
-    def __init__(self, weights: Path, image_size: int, regions: tuple[int, int], compute: Compute) -> None:
+    known_repeatable = False  # otherwise it is tried twice on one picture before its features are stored
+
+    def __init__(
+        self, weights: Path | None, image_size: int, regions: tuple[int, int], compute: Compute, **options: Any
+    ) -> None:
+        """`regions` is the fewest and the most that a photo should get."""
         self.image_size, self.regions, self.compute = image_size, regions, compute
-        self.load(weights)
+        self.load(weights, **options)
 
     @abstractmethod
-    def load(self, weights: Path) -> None:
-        """Build the network. Every tensor must come from `weights`."""
+    def load(self, *args: Any, **kwargs: Any) -> None:
+        """`load(weights, **options)` builds the network on `self.compute.device`.
 
-    @abstractmethod
+        `weights` is a file, or None for an extractor that has none. `options` are the extractor's own.
+        """
+
     def input_size(self, width: int, height: int) -> tuple[int, int]:
         """The width and height that a photo is resized to."""
+        # Squashed rather than cropped: a caption may speak of anything in the frame.
+        return self.image_size, self.image_size
 
     @abstractmethod
     def __call__(self, pixels: Tensor) -> list[Detections]:
@@ -53,16 +65,38 @@ def keep_best(scores: Tensor, regions: tuple[int, int]) -> Tensor:
     return scores.argsort(descending=True, stable=True)[:count]
 
 
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Silence transformers' notes and bars, and then put the host program's settings back."""
+    from transformers.utils import logging
+
+    logger = logging.get_logger("transformers")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    # The hook leaves huggingface_hub's switches alone, which disable_progress_bar() would reset.
+    hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+    try:
+        yield
+    finally:
+        logging.set_tqdm_hook(hook)
+        logger.setLevel(level)
+
+
 def load_pretrained(auto_class: str, weights: Path) -> tuple[Any, nn.Module]:
     """A transformers model, with no tensor left random and no code from its folder; and its input scaling."""
     import transformers
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     try:
-        model, report = getattr(transformers, auto_class).from_pretrained(
-            weights.parent, use_safetensors=True, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
-        )
+        if weights.name != HUB_WEIGHTS:  # transformers would load another file than the one that was hashed
+            raise ValueError(f"{weights.name} is not {HUB_WEIGHTS}")
+        with quiet_transformers():
+            model, report = getattr(transformers, auto_class).from_pretrained(
+                weights.parent,
+                use_safetensors=True,
+                trust_remote_code=False,
+                dtype=torch.float32,
+                output_loading_info=True,
+            )
         config = json.loads(weights.with_name("preprocessor_config.json").read_bytes())
         scaling = _Standardise(config["image_mean"], config["image_std"])
     except Exception as error:  # transformers has no common error class

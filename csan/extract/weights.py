@@ -8,9 +8,10 @@ from urllib.parse import urlsplit
 
 from csan import console
 from csan.errors import CsanError, reason
-from csan.files import atomic, cache_folder, digest, file_digest
+from csan.files import atomic, cache_folder, digest, file_digest, read_json
 
 _SILENT_SECONDS = 10
+HUB_WEIGHTS, _CONFIGS = "model.safetensors", ("config.json", "preprocessor_config.json")
 
 
 def is_url(source: str) -> bool:
@@ -35,10 +36,17 @@ def find_weights(source: str, hub_file: str, download: bool = True) -> Path:
     raise CsanError(f"there is no file {path}")
 
 
+def configs_digest(weights: Path) -> str:
+    """Of the configs that go with a transformers model, however they are spaced. Empty for other weights."""
+    paths = [weights.with_name(name) for name in _CONFIGS if weights.name == HUB_WEIGHTS]
+    configs = {path.name: read_json(path) for path in paths if path.is_file()}
+    return digest(configs) if configs else ""
+
+
 def _from_hub(repository: str, name: str, download: bool) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    names = ["config.json", "preprocessor_config.json", name] if name == "model.safetensors" else [name]
+    names = [*_CONFIGS, name] if name == HUB_WEIGHTS else [name]
     # A cached copy is used without asking the network, so that features never change under a user.
     cached = [try_to_load_from_cache(repository, each) for each in names]
     if all(isinstance(path, str) for path in cached):

@@ -41,7 +41,7 @@ GROUPS = (
     RecipeOptions,
 )
 PATHS = ("features", "captions", "splits", "run", "from")
-KEYS = (*PATHS, *(spec.name for group in GROUPS for spec in fields(group)))
+KEYS = (*PATHS, *(spec.name for group in GROUPS for spec in fields(group) if spec.metadata))
 
 
 class Settings:

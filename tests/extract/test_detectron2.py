@@ -62,7 +62,7 @@ def serve(monkeypatch):
         server.url = f"http://127.0.0.1:{server.server_port}/model_final_{hashlib.md5(content).hexdigest()[:6]}.pkl"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         servers.append(server)
-        monkeypatch.setitem(EXTRACTORS, "detectron2", replace(EXTRACTORS["detectron2"], weights=server.url))
+        monkeypatch.setitem(EXTRACTORS.specs, "detectron2", replace(EXTRACTORS["detectron2"], weights=server.url))
         return server
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")

@@ -12,7 +12,7 @@ from csan.data.fingerprint import Fingerprint
 from csan.data.photo_names import find_photos, shared_folder
 from csan.device import Compute
 from csan.errors import CsanError, abbreviate
-from csan.extract.choice import choose, inherit
+from csan.extract.choice import choose, inherit, with_configs
 from csan.extract.options import ExtractOptions
 from csan.files import lock, require_space
 from csan.model_file import read_info
@@ -67,13 +67,13 @@ def _plan(sources: Sequence[Path], path: Path, options: ExtractOptions, like: Fi
     if path.exists():
         existing = FeatureFile(path)
         extractor, old = (
-            inherit(existing.extractor, options, path),
+            inherit(existing.extractor, options, path, exact=True),
             dict(zip(existing.ids, existing.hashes, strict=True)),
         )
         if like and not like.matches(extractor):
             raise CsanError(f"{path} was made with {extractor}, but the model needs {like}. Use a new file.")
     else:
-        extractor = inherit(like, options, "The model") if like else choose(options)
+        extractor = with_configs(inherit(like, options, "The model", exact=True)) if like else choose(options)
     hashes, failed = content_hashes(photos, path)
     stored = stored_rows(path, extractor)
     todo = {hashes[name]: photos[name] for name in sorted(hashes) if hashes[name] not in stored}
@@ -90,7 +90,9 @@ def _run(plan: _Plan, path: Path, compute: Compute) -> dict[str, str]:
     from csan.extract.extractor import Extractor
 
     mine, refused = ranks.share(plan.todo), {}
-    results = Extractor(plan.extractor, compute)(photo for _, photo in mine)
+    extractor = Extractor(plan.extractor, compute)
+    extractor.check_repeatable()
+    results = extractor(photo for _, photo in mine)
     space_checked = False
     with PartWriter(path, plan.extractor) as parts, console.progress(f"Extracting ({compute})", len(mine)) as advance:
         for (content_hash, _), result in zip(mine, results, strict=True):
