@@ -6,126 +6,53 @@ import io
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from csan import console
-from csan.data.entries import MAX_FILE_BYTES, Entries, NotCaptions, without_number
-from csan.data.options import TableOptions
-from csan.data.photo_names import is_photo
+from csan.data.columns import SAMPLE, is_prose
+from csan.data.entries import split_in
+from csan.data.headers import Row, Table, with_header, without_header
+from csan.data.packed import ZIP, packed_as
+from csan.data.records import MAX_FILE_BYTES, NotCaptions, Reading, Record
 from csan.errors import CsanError, abbreviate, reason, unknown
 
-Row = tuple[int, list[str]]  # line number and cells
-
-_HEADER_WITHIN = 50  # rows that are not empty
-_IMAGE = re.compile(r"(image|img|photo|picture|pic)(file)?(name|path|id)?|file(name|path)?|path|name")
-_CAPTION = re.compile(r"(?:image|photo)?(caption|text|comment|description|sentence|alt|alttext|raw)s?\d*")
 _NO_TABLE = (
     "has no columns for an image and a caption. Give it a header such as image,caption, "
-    "or name its columns with --image-column and --caption-column."
+    "or name its columns with --image-column and --caption-column, by title or by number from 1."
 )
+_DAMAGED = (
+    zipfile.BadZipFile,
+    zlib.error,
+    LookupError,
+    ValueError,
+    TypeError,
+    OSError,
+    SyntaxError,
+    EOFError,
+    RuntimeError,
+)
+_NUMBER_THEN_TEXT = re.compile(r"\s*(\d+)\s+(\S.*)")
+_GUARDED_FORMULA = re.compile(r"'\s*[=+@-]")
 
 
-class Columns(NamedTuple):
-    image: int
-    captions: list[int]
-    split: int | None = None
-    group: int | None = None
-
-    def add(self, where: str, row: Sequence[Any], entries: Entries) -> None:
-        def cell(index: int | None) -> Any:
-            return row[index] if index is not None and index < len(row) else None
-
-        captions = [each for index in self.captions for each in _as_list(cell(index))]
-        if cell(self.image) or any(captions):
-            entries.add(where, cell(self.image), captions, split=cell(self.split), group=cell(self.group))
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
-def _names_photo(cell: str) -> bool:
-    return is_photo(without_number(cell.strip()))
-
-
-def _key(title: str) -> str:
-    return re.sub(r"[\W_]", "", title.casefold())
-
-
-def find_columns(where: str, titles: list[str], below: list[list[Any]], options: TableOptions) -> Columns | None:
-    """The columns, if `titles` is a header. `below` is a few of the rows under it."""
-    keys = [_key(title) for title in titles]
-
-    def named(title: str | None) -> list[int]:
-        return [index for index, key in enumerate(keys) if re.fullmatch(rf"{_key(title or '')}\d*", key)]
-
-    if options.caption_column:
-        captions = named(options.caption_column)
-        captions = [index for index in captions if keys[index] == _key(options.caption_column)] or captions
-    else:
-        captions = [index for index, key in enumerate(keys) if _CAPTION.fullmatch(key)]
-    if options.image_column:
-        images = named(options.image_column)
-    else:
-        # What a column holds says more than its title: image_id may be a counter beside a file_name.
-        titled = [index for index, key in enumerate(keys) if _IMAGE.fullmatch(key)]
-        holding = [index for index in range(len(keys)) if index not in captions and _holds_photos(below, index)]
-        images = [index for index in titled if index in holding] or holding or titled or named("id")
-    if not (images and captions) or any(map(_names_photo, titles)):
-        return None
-    if len(images) > 1:
-        choices = abbreviate([titles[index] for index in images])
-        raise CsanError(f"{where}: several columns could name the photo ({choices}). Choose with --image-column.")
-    if len({keys[index].rstrip("0123456789") for index in captions}) > 1:
-        choices = abbreviate([titles[index] for index in captions])
-        raise CsanError(f"{where}: several columns could be the caption ({choices}). Choose with --caption-column.")
-    split, group = (keys.index(key) if key in keys else None for key in ("split", "group"))
-    return Columns(images[0], captions, split, group)
-
-
-def _holds_photos(rows: list[list[Any]], index: int) -> bool:
-    cells = [str(row[index]).strip() for row in rows if index < len(row) and row[index]]
-    return 2 * sum(map(_names_photo, cells)) > len(cells)
-
-
-class _Table(NamedTuple):
-    columns: Columns
-    width: int  # of the header, or of the first row
-    skip: int  # rows up to and including the header
-
-
-def _recognise(place: str, top: list[Row], options: TableOptions) -> _Table | None:
-    for index, (line, cells) in enumerate(top):
-        below = [row for _, row in top[index + 1 :]]
-        if len(cells) > 1 and (columns := find_columns(f"{place}, line {line}", cells, below, options)):
-            return _Table(columns, len(cells), index + 1)
-    return None
-
-
-def _without_header(top: list[Row], options: TableOptions) -> _Table | None:
-    """A photo's name and its caption, from the very first row. With a third column it would be a guess."""
-    rows = [[cell.strip() for cell in cells if cell.strip()] for _, cells in top]
-    if options.image_column or options.caption_column or not rows or not any(len(row) == 2 for row in rows):
-        return None
-    first = top[0][1]
-    for image, caption in ((0, 1), (1, 0)) if len(first) > 1 else ():
-        if _names_photo(first[image]) and re.search(r"[^\W\d]\W+\w", first[caption]):
-            return _Table(Columns(image, [caption]), 2, 0)
-    return None
-
-
-def _read(place: str, table: _Table, rows: Iterable[Row], entries: Entries, delimiter: str | None = None) -> None:
-    columns, empty = table.columns, []
+def _read(
+    place: str, table: Table, rows: Iterable[Row], reading: Reading, delimiter: str | None = None
+) -> Iterator[Record]:
+    columns, empty, short = table.columns, [], []
+    last = columns.captions == [table.width - 1]
+    numbered = last and table.numbered and table.width > 2
     rows = iter(rows)
     header = [cells for _, cells in islice(rows, table.skip)][-1:]
     for line, cells in rows:
         if [cells] == header:  # files joined end to end
             continue
         if any(cell.strip() for cell in cells[table.width :]) and delimiter:
-            if columns.captions != [table.width - 1]:
+            if not last:
                 raise CsanError(
                     f"{place}, line {line}, has {len(cells)} cells under a header of {table.width}. "
                     f'Put "quotes" around a caption that holds {delimiter!r}.'
@@ -133,12 +60,26 @@ def _read(place: str, table: _Table, rows: Iterable[Row], entries: Entries, deli
             # An unquoted caption in the last column: its own commas are not separators.
             rest = delimiter.join(cells[table.width - 1 :]).rstrip(delimiter)
             cells = [*cells[: table.width - 1], rest]
+        elif numbered and len(cells) == table.width - 1 and (joined := _NUMBER_THEN_TEXT.fullmatch(cells[-1])):
+            cells = [*cells[:-1], *joined.groups()]  # no separator after the caption's number, as once in Flickr30k
         if any(cells[index].strip() for index in columns.captions if index < len(cells)):
-            columns.add(f"{place}, line {line}", cells, entries)
+            yield from columns.records(f"{place}, line {line}", partial(_cell, cells))
+        elif delimiter and len(cells) <= min(columns.captions) and is_prose(cells[-1]):
+            short.append(line)
+        elif reading.results:
+            yield from columns.records(f"{place}, line {line}", partial(_cell, cells))
         else:
             empty.append(line)
     if empty:
         console.warn(f"{place}: no caption on line {abbreviate(empty)}; left out.")
+    if short:
+        console.warn(f"{place}: too few cells on line {abbreviate(short)}; left out. Is a {delimiter!r} missing?")
+
+
+def _cell(cells: list[str], index: int) -> list[str]:
+    """Without the quote that keeps a spreadsheet from running it."""
+    cell = cells[index] if index < len(cells) else ""
+    return [cell[1:] if _GUARDED_FORMULA.match(cell) else cell]
 
 
 def _text_rows(path: Path, text: str, delimiter: str) -> Iterator[Row]:
@@ -161,14 +102,12 @@ def _text_rows(path: Path, text: str, delimiter: str) -> Iterator[Row]:
         start += used
 
 
-def read_delimited(path: Path, text: str, entries: Entries, options: TableOptions) -> None:
+def read_delimited(path: Path, text: str, reading: Reading) -> Iterator[Record]:
     tops = {delimiter: _top(path, text, delimiter) for delimiter in "\t,;|"}
-    found = {delimiter: _recognise(str(path), top, options) for delimiter, top in tops.items()}
-    if not any(found.values()):
-        found = {delimiter: _without_header(top, options) for delimiter, top in tops.items()}
-    for delimiter, table in found.items():
-        if table:
-            return _read(str(path), table, _text_rows(path, text, delimiter), entries, delimiter)
+    for recognise in (partial(with_header, str(path)), without_header):
+        for delimiter, top in tops.items():
+            if table := recognise(top, reading):
+                return _read(str(path), table, _text_rows(path, text, delimiter), reading, delimiter)
     raise NotCaptions(f"{path} {_NO_TABLE}")
 
 
@@ -176,36 +115,60 @@ def _top(path: Path, text: str, delimiter: str) -> list[Row]:
     rows: list[Row] = []
     # A fault may only mean the wrong delimiter. With the right one, reading meets it again and reports it.
     with contextlib.suppress(CsanError):
-        rows.extend(islice(_text_rows(path, text[: 1 << 18], delimiter), _HEADER_WITHIN))
+        rows.extend(islice(_text_rows(path, text[: 1 << 18], delimiter), SAMPLE))
     return rows
 
 
-def read_workbook(path: Path, entries: Entries, options: TableOptions) -> None:
+def _recognise(place: str, top: list[Row], reading: Reading) -> Table | None:
+    return with_header(place, top, reading) or without_header(top, reading)
+
+
+def read_rows(place: str, cells: list[list[str]], reading: Reading) -> Iterator[Record]:
+    rows = list(enumerate(cells, 1))
+    if table := _recognise(place, rows[:SAMPLE], reading):
+        return _read(place, table, rows, reading)
+    raise NotCaptions(f"{place} {_NO_TABLE}")
+
+
+def read_workbook(path: Path, reading: Reading) -> Iterator[Record]:
     import openpyxl
 
+    wanted = reading.options.sheet
     try:
         with zipfile.ZipFile(path) as archive:
+            if "content.xml" in archive.namelist():
+                raise NotCaptions(f"{path} is an OpenDocument file. Save it as .xlsx or CSV UTF-8.")
+            if "[Content_Types].xml" not in archive.namelist():
+                raise NotCaptions(f"{path} is {packed_as(ZIP)}.")
             if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
                 raise CsanError(f"{path} unpacks to more than {MAX_FILE_BYTES >> 30} GB, the limit. Split it.")
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            if options.sheet and options.sheet not in book.sheetnames:
-                raise unknown(f"sheet in {path}:", options.sheet, book.sheetnames)
+            if wanted and wanted not in book.sheetnames:
+                raise unknown(f"sheet in {path}:", wanted, book.sheetnames)
             tables = {}
-            for sheet in [book[options.sheet]] if options.sheet else book.worksheets:
+            for sheet in [book[wanted]] if wanted else book.worksheets:
                 place, rows = f"{path}, sheet {sheet.title}", _sheet_rows(sheet)
-                top = list(islice(rows, _HEADER_WITHIN))
-                if table := _recognise(place, top, options) or _without_header(top, options):
+                top = list(islice(rows, SAMPLE))
+                if table := _recognise(place, top, reading):
                     tables[sheet.title] = place, table, chain(top, rows)
-            if len(tables) > 1:
+            if len(tables) > 1 and not _one_for_each_split(list(tables)):
                 raise CsanError(
                     f"{path} has captions on several sheets ({abbreviate(list(tables))}). Choose with --sheet."
                 )
             if not tables:
                 raise NotCaptions(f"{path} {_NO_TABLE}")
-            _read(*tables.popitem()[1], entries)
-    except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError) as error:
+            records = []
+            for title, table_of_sheet in tables.items():
+                split = split_in(title) if len(tables) > 1 else None
+                records += [each._replace(split=each.split or split) for each in _read(*table_of_sheet, reading)]
+    except _DAMAGED as error:
         raise NotCaptions(f"{path} is not a whole .xlsx workbook ({reason(error)}). Save it again.") from error
+    return iter(records)
+
+
+def _one_for_each_split(titles: list[str]) -> bool:
+    return len(set(filter(None, map(split_in, titles)))) == len(titles)
 
 
 def _sheet_rows(sheet: Any) -> Iterator[Row]:

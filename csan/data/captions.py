@@ -1,69 +1,93 @@
 """Reading captions in any layout, recognised by content. docs/data.md shows each."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from csan import console
-from csan.data.caption_json import read_json_captions
+from csan.data.caption_json import read_json
 from csan.data.caption_tables import read_delimited, read_workbook
-from csan.data.entries import Entries, Entry, NotCaptions, read_text
+from csan.data.entries import Entries, Entry, file_split, folder_split
 from csan.data.options import TableOptions
-from csan.data.photo_names import is_photo, walk
+from csan.data.packed import HEAD_BYTES, ZIP, packed_as
+from csan.data.records import LINE_END, NotCaptions, Reading, Record, names_photo, read_text, tidied
+from csan.data.sidecars import read_sidecars
 from csan.errors import CsanError, abbreviate, reason
 
-_TOKEN_LINE = re.compile(r"[ \t]*([^\t,;|]+\.\w+)#\d+[ \t]+(.*)")
-_LINE_END = re.compile(r"\r\n|\r|\n")
+# dog.jpg#0 or dog#zh#0, and the caption.
+_TOKEN_LINE = re.compile(r"[ \t]*+([^\t,;|]+\.\w+|[\w-]+)(?:#[a-z]+)?#\d+[ \t]+(.*)")
+_SPACED_LINE = re.compile(r"\s*+(\S+) +(.*)")
 
 
 def read_captions(paths: Sequence[Path], options: TableOptions | None = None) -> list[Entry]:
     """The images that have a caption, from files or folders of sidecar files, sorted by name."""
-    entries = Entries()
-    for path in dict.fromkeys(paths):
-        read_into(entries, path, options or TableOptions())
-    found = [entries[name] for name in sorted(entries) if entries[name].captions]
-    if not found:
+    return captioned(read_entries(paths, options))
+
+
+def read_entries(paths: Sequence[Path], options: TableOptions | None = None) -> list[Entry]:
+    """As `read_captions`, with the images whose captions are all empty or rejected."""
+    entries, paths = Entries(), list(dict.fromkeys(paths))
+    for path in paths:
+        records = read_records(path, Reading(options or TableOptions()))
+        folder, split = path if path.is_dir() else path.parent, file_split(path)
+        # train/0001.jpg and test/0001.jpg are two photos, though each folder's captions say 0001.jpg.
+        in_own_folder = len(paths) > 1 and folder_split(folder.name)
+        for record in records:
+            if in_own_folder and os.path.isfile(folder / record.name):  # noqa: PTH113  (never raises)
+                record = record._replace(name=f"{folder.name}/{record.name}")
+            entries.add(record, split)
+    if not any(entry.captions for entry in entries.values()):
         raise NotCaptions(f"There are no captions in {', '.join(map(str, paths))}. docs/data.md shows each layout.")
-    if bare := [name for name, entry in entries.items() if not entry.captions]:
+    return [entries[name] for name in sorted(entries)]
+
+
+def captioned(entries: Sequence[Entry]) -> list[Entry]:
+    if bare := [entry.name for entry in entries if not entry.captions]:
         console.warn(f"Left out, as their captions are empty: {abbreviate(bare)}.")
-    return found
+    return [entry for entry in entries if entry.captions]
 
 
-def read_into(entries: Entries, path: Path, options: TableOptions) -> None:
-    if path.is_dir():
-        return _sidecars(path, entries)
+def read_records(path: Path, reading: Reading) -> Iterator[Record]:
+    """The one way in, for captions, results and splits."""
+    return tidied(path, _records(path, reading))
+
+
+def _records(path: Path, reading: Reading) -> Iterator[Record]:
     try:
+        if path.is_dir():
+            return read_sidecars(path, reading.options)
         with path.open("rb") as file:
-            zipped = file.read(4) == b"PK\x03\x04"
+            # A pipe cannot be read twice, and brings text.
+            head = file.read(HEAD_BYTES) if file.seekable() else b""
+            if head.startswith(ZIP):
+                return read_workbook(path, reading)
+            if packed := packed_as(head):
+                raise NotCaptions(f"{path} is {packed}.")
+            text = read_text(path)
     except OSError as error:
         raise CsanError(f"Cannot read the captions file {path}: {reason(error)}.") from error
-    if zipped:
-        return read_workbook(path, entries, options)
-    text = read_text(path)
-    if re.match(r'\s*(\{\s*["}]|\[\s*([{\["\]]|$))', text):
-        return read_json_captions(path, text, entries, options)
-    top = filter(None, map(_TOKEN_LINE.fullmatch, _LINE_END.split(text[:4096])[:10]))
-    if any("\t" not in match[2].strip() for match in top):
-        return _token_file(path, text, entries)
     if not text.strip():
         raise NotCaptions(f"{path} is empty.")
-    return read_delimited(path, text, entries, options)
+    if re.match(r'\s*(\{\s*["}]|\[\s*([{\["\]]|$))', text):
+        return read_json(path, text, reading)
+    top = list(filter(str.strip, LINE_END.split(text[:4096])))[:10]
+    if any("\t" not in match[2].strip() for match in map(_TOKEN_LINE.fullmatch, top) if match):
+        return _lines(path, text, _TOKEN_LINE, "name.jpg#0, a tab and a caption")
+    try:
+        return read_delimited(path, text, reading)
+    except NotCaptions:
+        starts = [_SPACED_LINE.fullmatch(line) for line in top[:-1] or top]  # the last may be cut
+        if top and all(match and names_photo(match[1]) and re.search(r"[^\W\d]", match[2]) for match in starts):
+            return _lines(path, text, _SPACED_LINE, "name.jpg, a space and a caption")
+        raise
 
 
-def _token_file(path: Path, text: str, entries: Entries) -> None:
+def _lines(path: Path, text: str, pattern: re.Pattern[str], form: str) -> Iterator[Record]:
     started = False
-    for number, line in enumerate(_LINE_END.split(text), 1):
-        if match := _TOKEN_LINE.fullmatch(line + " "):
-            entries.add(f"{path}, line {number}", match[1], match[2])
+    for number, line in enumerate(LINE_END.split(text), 1):
+        if match := pattern.fullmatch(line + " "):
+            yield Record(f"{path}, line {number}", match[1], [match[2]])
             started = True
         elif started and line.strip():
-            raise CsanError(f"{path}, line {number}, should be name.jpg#0, a tab and a caption. Correct or remove it.")
-
-
-def _sidecars(folder: Path, entries: Entries) -> None:
-    """photo.txt or photo.jpg.txt beside photo.jpg, a caption a line."""
-    files = dict(walk(folder))
-    texts = {name[:-4]: Path(path) for name, path in files.items() if name.lower().endswith(".txt")}
-    for name in filter(is_photo, files):
-        if path := texts.get(name) or texts.get(name.rpartition(".")[0]):
-            entries.add(str(path), name, _LINE_END.split(read_text(path)))
+            raise CsanError(f"{path}, line {number}, should be {form}. Correct or remove it.")

@@ -1,19 +1,18 @@
-"""What every caption reader produces."""
+"""Records gathered by image, and the names that splits go by."""
 
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import webencodings
+from csan.data.records import Record
+from csan.errors import CsanError
 
-from csan.data.photo_names import as_id
-from csan.errors import CsanError, reason
-
-MAX_CAPTION_CHARACTERS = 2000
-MAX_FILE_BYTES = 2 << 30
 SPLITS = ("train", "val", "test")
 _SPLIT_NAMES = dict.fromkeys(("train", "training", "restval"), "train") | dict.fromkeys(("test", "testing"), "test")
 _SPLIT_NAMES |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
+_SPLIT_WORD = r"(train|val|dev|test)(?:ing|id|idation|images|set)?"
+_IN_A_NAME = re.compile(rf"(?<![a-z]){_SPLIT_WORD}(?![a-z])")
+_FOLDER = re.compile(rf"(?:images[-_ ])?{_SPLIT_WORD}[-_ ]?(?:\d{{4}}|images|imgs|photos|data|set)?")
 
 
 @dataclass(slots=True)
@@ -25,40 +24,27 @@ class Entry:
     number: int | str | None = None  # its id in a COCO or Karpathy file
     split: str | None = None
     group: str | None = None
-
-
-class NotCaptions(CsanError):
-    """A file in no layout that csan knows, as opposed to a captions file with a fault."""
+    counter: str | None = None  # another id that results may know it by, such as Karpathy's imgid
+    filed_under: tuple[str, ...] = ()  # the splits that its captions files are named for
 
 
 class Entries(dict[str, Entry]):
     """Entries by name, in the order that they were first seen."""
 
-    def add(
-        self,
-        where: str,
-        name: object,
-        captions: object,
-        number: int | str | None = None,
-        split: object = None,
-        group: object = None,
-    ) -> None:
-        """`captions` is one caption or a list; empty ones are skipped. `where` is for messages."""
-        name = clean_name(where, name)
+    def add(self, record: Record, filed_under: str | None = None) -> None:
+        """`record` has been tidied."""
+        where, name = record.where, record.name
         entry = self.get(name) or self.setdefault(name, Entry(name))
-        for caption in captions if isinstance(captions, list) else [captions]:
-            if not isinstance(caption, str | None):
-                raise CsanError(f"{where}: the caption of {name} must be text, not {type(caption).__name__}.")
-            if caption and len(caption) > MAX_CAPTION_CHARACTERS:
-                raise CsanError(
-                    f"{where}: a caption of {name} has {len(caption):,} characters, and the limit is "
-                    f"{MAX_CAPTION_CHARACTERS:,}. Shorten it, or look for a quote that is never closed."
-                )
-            if caption := " ".join((caption or "").split()):
-                entry.captions.append(caption)
-        entry.number = entry.number if number is None else number
-        entry.group = str(group).strip() if group not in (None, "") else entry.group
-        if split := str(split or "").strip():
+        entry.captions += filter(None, record.captions)
+        if record.number is not None:
+            entry.number = record.number
+        if record.counter not in (None, ""):
+            entry.counter = str(record.counter).strip()
+        if record.group not in (None, ""):
+            entry.group = str(record.group).strip()
+        if filed_under and filed_under not in entry.filed_under:
+            entry.filed_under += (filed_under,)
+        if split := str(record.split or "").strip():
             if (known := split_named(split)) is None:
                 raise CsanError(f"{where}: '{split}' is not a split. Use train, val or test.")
             if entry.split not in (None, known):
@@ -70,27 +56,17 @@ def split_named(word: str) -> str | None:
     return _SPLIT_NAMES.get(word.lower())
 
 
-def without_number(name: str) -> str:
-    """The token file's dog.jpg#0, which also turns up in tables made from it."""
-    return re.sub(r"(?<=\.\w{3})#\d+$|(?<=\.\w{4})#\d+$", "", name) if "#" in name else name
+def split_in(name: str) -> str | None:
+    """The one split among a name's words: captions_val2014 is val, and trainval and train_test are none."""
+    words = _IN_A_NAME.findall(name.lower())
+    return split_named(words[0]) if len(words) == 1 else split_named(name)
 
 
-def clean_name(where: str, name: object) -> str:
-    if type(name) not in (str, int) or not (text := str(name).strip()):
-        raise CsanError(f"{where}: a caption names no image. Fill in its name, or remove it.")
-    text = as_id(without_number(text)).replace("\\", "/").removeprefix("./")
-    # Names are only ever compared with ids and never opened, so a path's way up can simply go.
-    return re.sub(r"^(?:.*/)?\.\./", "", text) if "../" in text else text
+def folder_split(name: str) -> str | None:
+    """Stricter than for a file, as folders are also named for subjects: train2014, but not train_station."""
+    return split_named(match[1]) if (match := _FOLDER.fullmatch(name.lower())) else None
 
 
-def read_text(path: Path) -> str:
-    """UTF-8, or what a byte-order mark says."""
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise NotCaptions(f"{path} passes the limit of {MAX_FILE_BYTES >> 30} GB for captions. Split it.")
-        return webencodings.decode(path.read_bytes(), "utf-8", errors="strict")[0]
-    except OSError as error:
-        raise CsanError(f"Cannot read {path}: {reason(error)}.") from error
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise NotCaptions(f"{path}, line {line}, is not UTF-8 text. Save it as UTF-8 (in Excel: CSV UTF-8).") from None
+def file_split(path: Path) -> str | None:
+    """The split that a captions file, or else its folder, or a folder of sidecars is named for."""
+    return folder_split(path.name) if path.is_dir() else split_in(path.stem) or folder_split(path.parent.name)

@@ -4,12 +4,16 @@ from dataclasses import dataclass
 
 from csan.options import Options, option
 
+SIDECAR_ENDINGS = ("caption", "txt", "json")  # in order of preference
+
 
 @dataclass(frozen=True)
 class TableOptions(Options):
-    image_column: str | None = option(None, "The column that names the photo, where a table leaves doubt.")
-    caption_column: str | None = option(None, "The column that holds the caption, where a table leaves doubt.")
+    image_column: str | None = option(None, "The column that names the photo: a title, a number or a JSON path.")
+    caption_column: str | None = option(None, "The column with the caption: a title, a number or a JSON path.")
     sheet: str | None = option(None, "The sheet to read, where a workbook has several with captions.")
+    sidecar_ending: str | None = option(None, "Which files beside the photos hold captions.", choices=SIDECAR_ENDINGS)
+    whole_sidecars: bool = option(False, "Read each file beside a photo as one caption, and not as one a line.")
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,7 @@ _RULES = [
     )
 ]
 _SAME_AS = str.maketrans({"‘": "`", "’": "'", "“": '"', "”": '"', "–": " ", "—": " ", "…": " ", "\xad": ""})
+_DOTTED_I = "İ".lower()  # two code points, where Turkish has a plain i
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 _RENAMED = _BRACKETS | {"£": "#", "€": "$", "¢": "cents", "½": "1/2", "¼": "1/4", "¾": "3/4"}
 _DROPPED = regex.compile(r"""['"`?!,:;\-。、，！？：；「」«»„।؟،\p{Cc}\p{Cf}\p{Cs}]|\.+""")
@@ -84,7 +85,7 @@ def _split(chunk: str) -> tuple[str, ...]:
         token = match[match.lastindex or 0]
         start += len(token)
         if not (token.isspace() or _DROPPED.fullmatch(token)):
-            tokens.append(_RENAMED.get(token, token.lower()))
+            tokens.append(_RENAMED.get(token, token.lower().replace(_DOTTED_I, "i")))
     return tuple(tokens)
 
 

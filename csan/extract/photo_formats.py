@@ -8,6 +8,7 @@ import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image, ImageFile
 
+from csan.data.packed import HEAD_BYTES, packed_as
 from csan.errors import CsanError
 
 MAX_PIXELS = 250_000_000
@@ -45,7 +46,7 @@ def _open(file: BinaryIO) -> ImageFile.ImageFile:
     """As Image.open, without its global pixel limit, which is below a 200-megapixel phone photo."""
     Image.init()
     file.seek(0)
-    prefix = file.read(16)
+    prefix = file.read(HEAD_BYTES)
     file.seek(0)
     for name in _FORMATS:
         factory, accepts = Image.OPEN[name]
@@ -58,7 +59,7 @@ def _open(file: BinaryIO) -> ImageFile.ImageFile:
                 file.seek(0)
     if prefix[4:8] == b"ftyp" and pillow_heif.is_supported(prefix):
         return pillow_heif.HeifImageFile(file)
-    raise CsanError("it is empty, or is not a photo")
+    raise CsanError(f"it is {packed_as(prefix) or 'empty, or is not a photo'}")
 
 
 def _load(file: BinaryIO) -> Image.Image:

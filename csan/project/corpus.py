@@ -50,7 +50,7 @@ def load_corpus(settings: Settings, only: Collection[str] | None = None, quiet: 
     """`only` limits it to some ids of the feature file."""
     features = FeatureFile(settings.path("features") or DEFAULT_FEATURES)
     paths, entries = find_captions(settings, features.photo_folder)
-    given = assign_splits(entries, paths, settings.path("splits"), settings.get(DataOptions).split_seed)
+    given = assign_splits(entries, paths, settings.path("splits"), settings.get(DataOptions).split_seed, features.ids)
     used = [entry for entry in entries if entry.split]
     matched, missing = match_entries(used, features.ids)
     if only is not None:

@@ -31,6 +31,7 @@ from tests.official import official_tokens, scorer_folder
         ("A man’s “dog”\r\nruns—fast", "a man 's dog runs fast"),
         ("Un cafe\u0301 très Élégant.", "un café très élégant"),
         ("एक कुत्ता दौड़ रहा है।", "एक कुत्ता दौड़ रहा है"),
+        ("İki iki, I\u0307KI\u0307 i\u0307ki", "iki iki iki iki"),
         ("一只狗在跑。", "一 只 狗 在 跑"),
     ],
 )

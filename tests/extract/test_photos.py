@@ -188,3 +188,28 @@ def test_a_circle_of_links_ends_and_depth_has_a_limit():
     Path(*"d" * (MAX_DEPTH + 1)).mkdir(parents=True)
     with pytest.raises(CsanError, match="64 folders deep"):
         find_photos([Path()])
+
+
+def test_a_link_to_itself_is_one_unreadable_photo():
+    Path("a.jpg").symlink_to("a.jpg"), Path("loop").symlink_to("loop"), GREY.save("b.jpg"), os.mkfifo("c.jpg")
+    assert list(find_photos([Path()])) == ["a.jpg", "b.jpg"]
+    with pytest.raises(CsanError, match="symbolic links"):
+        load_photo("a.jpg")
+    with pytest.raises(CsanError, match="no photo or folder loop"):
+        find_photos([Path("loop")])
+
+
+def test_folders_that_all_link_to_one_another_are_refused():
+    for here in range(12):
+        Path(f"d{here}").mkdir()
+        for there in range(12):
+            Path(f"d{here}/to{there}").symlink_to(f"../d{there}")
+    with pytest.raises(CsanError, match="more than 64 routes"):
+        find_photos([Path()])
+
+
+def test_an_archive_is_to_be_unpacked():
+    Path("shard.tar").write_bytes(bytes(257) + b"ustar" + bytes(250))
+    for attempt in (lambda: find_photos([Path()]), lambda: load_photo("shard.tar")):
+        with pytest.raises(CsanError, match="Unpack"):
+            attempt()

@@ -9,6 +9,8 @@ import pytest
 from csan import CsanError
 from csan.data.entries import Entry
 from csan.data.matching import match_entries
+from csan.data.splits import assign_splits
+from csan.project.caption_search import find_captions
 from csan.project.corpus import load_corpus
 from csan.project.settings import Settings
 from tests.toys import QUICK, write_features, write_toy
@@ -96,6 +98,69 @@ def test_given_splits_are_kept_and_images_in_none_are_ignored(toy):
 
     write_lists(".", [f"Flickr_8k.{each}Images.txt" for each in ("train", "dev", "test")])
     assert splits() == GIVEN
+
+
+def write_captions(path, names):
+    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).write_text("image,caption\n" + "".join(f"{name},a dog\n" for name in names))
+
+
+@pytest.mark.parametrize("pattern", ["{}.csv", "my_{}_set.csv", "annotations/captions_{}2014.csv", "{}/metadata.csv"])
+def test_files_named_for_a_split_are_that_split(toy, pattern, csan):
+    Path("captions.csv").unlink()
+    files = {split: pattern.format(split) for split in ("train", "val", "test")}
+    for split, path in files.items():
+        write_captions(path, [name for name in GIVEN if GIVEN[name] == split])
+    assert splits() == splits(captions=list(files.values())) == splits(captions=".") == GIVEN
+    assert ("val2014 is not Karpathy's" in csan("vocab").err) == ("2014" in pattern)
+    write_captions(files["test"], ["000.jpg", "003.jpg"])
+    with pytest.raises(CsanError, match=r"000\.jpg is in the captions of both"):
+        splits()
+    write_lists("lists", ["train.txt", "val.txt", "test.txt"])
+    assert splits(splits="lists") == GIVEN
+
+
+def test_a_lone_file_is_split_by_hash_whatever_its_name(toy):
+    before = splits()
+    Path("captions.csv").rename("train.csv")
+    assert splits() == before
+
+
+def test_folders_named_for_a_split_are_that_split():
+    ids = {f"{split}/{name}": split for name, split in GIVEN.items()}
+    write_features("feats.h5", {name: np.ones((2, 4)) for name in ids})
+    write_captions("captions.csv", ids)
+    assert splits() == ids
+    write_captions("captions.csv", GIVEN)
+    assert splits() == GIVEN
+
+
+def test_a_folder_of_trains_is_no_split():
+    entries = [Entry(f"{folder}/{n}.jpg") for folder in ("train", "test", "bus") for n in range(3)]
+    assert not assign_splits(entries, [], None, 0)
+
+
+def test_each_splits_folder_may_use_the_same_names():
+    for split in ("train", "test"):
+        write_captions(f"{split}/metadata.csv", ["1.jpg"])
+        Path(split, "1.jpg").touch()
+    write_features("feats.h5", {f"{split}/1.jpg": np.ones((2, 4)) for split in ("train", "test")})
+    assert splits() == {"train/1.jpg": "train", "test/1.jpg": "test"}
+
+
+def test_sidecars_are_found_among_metadata_and_links_and_a_bad_one_is_named():
+    Path("images").mkdir()
+    for name in "ab":
+        Path(f"images/{name}.jpg").touch(), Path(f"images/{name}.txt").write_text("A dog.")
+        Path(f"images/{name}.json").write_text('{"url": "https://example.org/1.jpg", "caption": "A cat."}')
+    Path("messages.json").write_text('{"hello": "Good day", "bye": "See you"}')
+    Path("loop.csv").symlink_to("loop.csv"), Path("images/loop").symlink_to("loop")
+    assert find_captions(Settings({}), None) == ([Path("images")], [Entry(f"{n}.jpg", ["A dog."]) for n in "ab"])
+    with pytest.raises(CsanError, match="symbolic links"):
+        find_captions(Settings({"captions": "loop.csv"}), None)
+    Path("images/b.txt").write_bytes("A café.".encode("cp1252"))
+    with pytest.raises(CsanError, match=r"b\.txt, line 1, is not UTF-8"):
+        find_captions(Settings({}), None)
 
 
 def test_missing_features_are_listed_or_in_a_given_split_refused(csan, toy):

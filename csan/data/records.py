@@ -1,0 +1,132 @@
+"""What every reader produces, for captions and for results alike, and the tidying that they all share."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import webencodings
+
+from csan import console
+from csan.data.options import TableOptions
+from csan.data.photo_names import as_id, is_photo
+from csan.errors import CsanError, reason
+
+MAX_CAPTION_CHARACTERS = 2000
+MAX_NAME_CHARACTERS = 4096
+MAX_FILE_BYTES = 2 << 30
+# VizWiz's and Label Studio's marks on a caption that is not to be used.
+REJECTED = ("is_precanned", "is_rejected", "was_cancelled")
+LINE_END = re.compile(r"\r\n|\r|\n")
+
+_START = re.compile(r"(?:<(?:start|s|[bs]os|\|startoftext\|)>|\[(?:cls|start|[bs]os)\]|startseq\b) ?", re.IGNORECASE)
+_ENDS = ("<end>", "</s>", "<eos>", "<pad>", "<|endoftext|>", "[sep]", "[end]", "[eos]", "[pad]", " endseq")
+_LONGEST_END = max(map(len, _ENDS))
+
+
+class Record(NamedTuple):
+    """An image's name with some of its captions. A reader fills it with whatever the file holds."""
+
+    where: str  # for messages
+    name: Any
+    captions: Sequence[Any]
+    number: int | str | None = None  # its id in a COCO or Karpathy file
+    split: Any = None
+    group: Any = None
+    counter: Any = None  # another id beside its name, such as Karpathy's imgid
+    rejected: bool = False
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a file."""
+
+    options: TableOptions
+    results: bool = False  # a system's output, where an empty caption counts and a prediction is the caption
+
+
+class NotCaptions(CsanError):
+    """A file in no layout that csan knows, as opposed to a captions file with a fault."""
+
+
+def tidied(path: Path, records: Iterable[Record]) -> Iterator[Record]:
+    """Records whose name is an id, and whose captions are plain text. A caption may be empty."""
+    marked = rejected = 0
+    for record in records:
+        name = clean_name(record.where, record.name)
+        captions = [_text(record.where, name, each) for each in record.captions if each is not None]
+        if record.rejected:
+            rejected += len(captions)
+            captions = []
+        bare = [_without_markers(each) for each in captions]
+        marked += bare != captions
+        yield Record(record.where, name, bare, *record[3:])
+    if marked:
+        console.note(f"{path}: removed start and end markers, such as <start> and <end>, from its captions.")
+    if rejected:
+        console.note(f"{path}: left out {console.count(rejected, 'caption')} marked as rejected or precanned.")
+
+
+def _text(where: str, name: str, caption: object) -> str:
+    if not isinstance(caption, str):
+        raise CsanError(f"{where}: the caption of {name} must be text, not {type(caption).__name__}.")
+    if len(caption) > MAX_CAPTION_CHARACTERS:
+        raise CsanError(
+            f"{where}: a caption of {name} has {len(caption):,} characters, and the limit is "
+            f"{MAX_CAPTION_CHARACTERS:,}. Shorten it, or look for a quote that is never closed."
+        )
+    return " ".join(caption.split())
+
+
+def _without_markers(caption: str) -> str:
+    while start := _START.match(caption):
+        caption = caption[start.end() :]
+    while (tail := caption[-_LONGEST_END:].lower()).endswith(_ENDS):
+        caption = caption[: -len(next(filter(tail.endswith, _ENDS)))].rstrip()
+    return caption
+
+
+def is_set(flag: object) -> bool:
+    return bool(flag) and str(flag).strip().lower() in ("true", "1", "yes")
+
+
+def file_part(name: str) -> str:
+    """Without the token file's #0, which also turns up in tables, and without a URL's query."""
+    if "#" in name:
+        name = re.sub(r"(?:(?<=\.\w{3})|(?<=\.\w{4}))(?:#[a-z]+)?#\d+$", "", name)
+    if ("?" in name or "#" in name) and name.startswith(("http://", "https://", "/")):
+        path, _, query = name.partition("#")[0].partition("?")
+        values = (unquote(pair.partition("=")[2]) for pair in query.split("&"))
+        return next(filter(is_photo, (path, *values)), name)
+    return name
+
+
+def names_photo(cell: object) -> bool:
+    return isinstance(cell, str) and is_photo(file_part(cell.strip()))
+
+
+def clean_name(where: str, name: object) -> str:
+    if isinstance(name, float) and name.is_integer():  # as pandas writes ids once one is missing
+        name = int(name)
+    if type(name) not in (str, int) or not (text := str(name).strip()):
+        raise CsanError(f"{where}: a caption names no image. Fill in its name, or remove it.")
+    if len(text) > MAX_NAME_CHARACTERS:
+        raise CsanError(f"{where}: the image's name passes {MAX_NAME_CHARACTERS:,} characters. Check --image-column.")
+    text = as_id(file_part(text)).replace("\\", "/").removeprefix("./")
+    # Names are only ever compared with ids and never opened, so a path's way up can simply go.
+    return re.sub(r"^(?:.*/)?\.\./", "", text) if "../" in text else text
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, or what a byte-order mark says."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise NotCaptions(f"{path} passes the limit of {MAX_FILE_BYTES >> 30} GB for captions. Split it.")
+        return webencodings.decode(path.read_bytes(), "utf-8", errors="strict")[0]
+    except OSError as error:
+        raise CsanError(f"Cannot read {path}: {reason(error)}.") from error
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise NotCaptions(f"{path}, line {line}, is not UTF-8 text. Save it as UTF-8 (in Excel: CSV UTF-8).") from None
