@@ -8,7 +8,7 @@ from typing import Any
 
 from csan import console
 from csan.data.caption_tables import read_rows
-from csan.data.columns import SAMPLE, Column, find_columns, shared_path
+from csan.data.columns import CHATS, SAMPLE, Column, find_columns, shared_path
 from csan.data.json_shapes import Shapes
 from csan.data.records import REJECTED, NotCaptions, Reading, Record, is_set
 from csan.errors import CsanError, abbreviate, reason
@@ -48,7 +48,7 @@ def _parse(path: Path, text: str) -> Any:
             value, position = decoder.raw_decode(text, position)
             values.append(value)
     except ValueError as error:
-        raise CsanError(f"{path} is not valid JSON: {reason(error)}. Is it cut short?") from error
+        raise CsanError(f"{path} is not valid JSON: {reason(error)}. Correct it, unless it is cut short.") from error
     return values[0] if len(values) == 1 else values
 
 
@@ -118,7 +118,9 @@ def _records(path: Path, value: Any, reading: Reading) -> Iterator[Record]:
     def values(chain: Sequence[dict[str, Any]], index: int) -> list[Any]:
         keys = found[index].path
         depth = min(len(keys), len(chain)) - 1
-        return _values(chain[depth], keys[depth:])
+        held = _values(chain[depth], keys[depth:])
+        # A question's parts lie under the same key as an answer's words.
+        return [each for each in held if not isinstance(each, dict)] if set(keys) & set(CHATS) else held
 
     for number, chain in enumerate(_chains(root, holder), 1):
         yield from columns.records(f"{path}, record {number}", partial(values, chain))

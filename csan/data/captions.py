@@ -17,6 +17,7 @@ from csan.errors import CsanError, abbreviate, reason
 
 # dog.jpg#0 or dog#zh#0, and the caption.
 _TOKEN_LINE = re.compile(r"[ \t]*+([^\t,;|]+\.\w+|[\w-]+)(?:#[a-z]+)?#\d+[ \t]+(.*)")
+_JSON_START = re.compile(r'\s*(\{\s*(["}]|$)|\[\s*([{\["\]]|$))')
 _SPACED_LINE = re.compile(r"\s*+(\S+) +(.*)")
 
 
@@ -69,7 +70,7 @@ def _records(path: Path, reading: Reading) -> Iterator[Record]:
         raise CsanError(f"Cannot read the captions file {path}: {reason(error)}.") from error
     if not text.strip():
         raise NotCaptions(f"{path} is empty.")
-    if re.match(r'\s*(\{\s*["}]|\[\s*([{\["\]]|$))', text):
+    if _JSON_START.match(text):
         return read_json(path, text, reading)
     top = list(filter(str.strip, LINE_END.split(text[:4096])))[:10]
     if any("\t" not in match[2].strip() for match in map(_TOKEN_LINE.fullmatch, top) if match):
@@ -80,6 +81,8 @@ def _records(path: Path, reading: Reading) -> Iterator[Record]:
         starts = [_SPACED_LINE.fullmatch(line) for line in top[:-1] or top]  # the last may be cut
         if top and all(match and names_photo(match[1]) and re.search(r"[^\W\d]", match[2]) for match in starts):
             return _lines(path, text, _SPACED_LINE, "name.jpg, a space and a caption")
+        if any(_JSON_START.match(line) for line in top[1:3]):
+            raise NotCaptions(f"{path} has a comment or other text above its JSON. Leave only the JSON.") from None
         raise
 
 

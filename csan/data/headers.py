@@ -72,7 +72,7 @@ def _two_columns(rows: list[list[str]]) -> Table | None:
         if names_photo(first[image]):
             is_table = re.search(r"[^\W\d]\W+\w", first[caption]) or any(map(is_prose, captions))
         else:
-            has_ids = len(names) == len(rows) > 1 and _has_digit(first[image]) and all(map(_is_id, names))
+            has_ids = len(rows) > 1 and _is_id(first[image]) and _has_digit(first[image]) and mostly(_is_id, names)
             is_table = has_ids and mostly(is_prose, captions)
         if is_table:
             return Table(Columns(image, [caption]), 2, 0)

@@ -43,7 +43,9 @@ def _folders_agree(a: str, b: str) -> bool:
 
 
 def _as_saved(name: str) -> str:
-    """A URL's or an upload's name as it is on its owner's disk."""
+    """A URL's or an upload's name as it is on its owner's disk, or an id as it was before pandas made it 7.0."""
+    if name.endswith(".0") and name[:-2].isdecimal():
+        return name[:-2]
     return _UPLOAD.sub("", unquote(name) if "%" in name else name)
 
 

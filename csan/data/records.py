@@ -23,6 +23,7 @@ LINE_END = re.compile(r"\r\n|\r|\n")
 
 _START = re.compile(r"(?:<(?:start|s|[bs]os|\|startoftext\|)>|\[(?:cls|start|[bs]os)\]|startseq\b) ?", re.IGNORECASE)
 _ENDS = ("<end>", "</s>", "<eos>", "<pad>", "<|endoftext|>", "[sep]", "[end]", "[eos]", "[pad]", " endseq")
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")  # in captions copied from a terminal
 _LONGEST_END = max(map(len, _ENDS))
 
 
@@ -77,7 +78,7 @@ def _text(where: str, name: str, caption: object) -> str:
             f"{where}: a caption of {name} has {len(caption):,} characters, and the limit is "
             f"{MAX_CAPTION_CHARACTERS:,}. Shorten it, or look for a quote that is never closed."
         )
-    return " ".join(caption.split())
+    return " ".join((_COLOUR_CODE.sub("", caption) if "\x1b" in caption else caption).split())
 
 
 def _without_markers(caption: str) -> str:

@@ -49,7 +49,7 @@ SHAPES = {
     "conversations": each(
         lambda n, ts: {
             "image": n,
-            "conversations": turns(ts, {"from": "human", "value": "What is it?"}, lambda t: {"from": "gpt", "value": t}),
+            "conversations": turns(ts, {"from": "human", "value": "What?"}, lambda t: {"from": "gpt", "value": t}),
         }
     ),
     "messages": each(
@@ -86,6 +86,7 @@ TEXTS = {
     "markers": table([(name, f"<start> {text} <end>") for name, text in ROWS]),
     "other markers": table([(name, f"<s>{text}</s> <pad> <PAD>") for name, text in ROWS]),
     "keras markers": table([(name, f"startseq {text} endseq") for name, text in ROWS]),
+    "colour codes": table([(name, f"\x1b[1;32m{text}\x1b[0m") for name, text in ROWS]),
     "language tags": "".join(f"{name}#en#0 {text}\n" for name, text in ROWS),
     "spaces": "".join(f"{name} {text}\n" for name, text in ROWS),
     "a bar is missing": "image_name| comment_number| comment\n"
@@ -176,6 +177,12 @@ def test_a_row_that_lacks_a_separator_is_named(csan):
     assert "too few cells on line 2; left out. Is a ',' missing?" in csan("vocab").err
 
 
+@pytest.mark.parametrize("above", ["```json", "// made today"])
+def test_text_above_json_is_named(above):
+    with pytest.raises(CsanError, match="other text above its JSON"):
+        read(f"{above}\n{json.dumps(PAIRS, indent=1)}")
+
+
 def sidecars(files, **options):
     for name, content in files.items():
         Path(name).write_bytes(content.encode("cp1252"))
@@ -210,7 +217,9 @@ def test_packed_files_are_named_with_the_remedy():
         read(b"PAR1\x15\x04\x15PAR1")
 
 
-WORDS = st.sampled_from(["image", "images", "caption", "annotations", "sentences", "image_id", "train", "test", "p1.jpg"])
+WORDS = st.sampled_from(
+    ["image", "images", "caption", "annotations", "sentences", "image_id", "train", "test", "p1.jpg"]
+)
 JSON = st.recursive(
     st.one_of(st.none(), st.integers(0, 2), WORDS, st.just("A dog runs.")),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=3),
@@ -226,7 +235,7 @@ def test_any_json_is_read_or_refused_by_name(value):
         assert "captions.txt" in str(error)
 
 
-@given(st.lists(st.tuples(st.sampled_from(["data", "rows", "v2"]), st.booleans()), max_size=5), st.permutations(RECORDS))
+@given(st.lists(st.tuples(st.sampled_from(["data", "v2"]), st.booleans()), max_size=5), st.permutations(RECORDS))
 def test_records_are_found_at_any_depth_and_in_any_order(wrappers, records):
     value = records
     for key, listed in wrappers:

@@ -38,6 +38,7 @@ def test_a_name_finds_the_one_photo_whose_folders_agree(known, asked):
         ("0f3c9ab2-dog.jpg", "dog.jpg", True),
         ("https://example.org/my%20dog.jpg", "my dog.jpg", True),
         ("0f3c9ab2-dog.jpg", "77aa00bc-dog.jpg", False),
+        ("391895.0", "000000391895.jpg", True),
         ("20240131-dog.jpg", "dog.jpg", False),
     ],
 )

@@ -101,7 +101,8 @@ def test_an_image_whose_references_are_all_rejected_is_not_scored(csan):
     assert outcome.json["ROUGE_L"] == pytest.approx(1)
 
 
-texts = st.text(st.sampled_from("ab é狗,;|\"=+-@"), max_size=12)
+junk = st.text('"{}[],:1\n', max_size=2)
+texts = st.text(st.sampled_from('ab é狗,;|"=+-@'), max_size=12)
 
 
 @given(st.lists(texts, min_size=1, max_size=4), st.sampled_from(["csv", "json", "jsonl"]))
@@ -116,7 +117,9 @@ def test_what_csan_writes_is_read_back(captions, kind):
     assert list(results(written[kind], references).values()) == [" ".join(text.split()) for text in captions]
 
 
-@given(st.sampled_from(list(LAYOUTS.values())), st.integers(0, 200), st.integers(0, 20), st.text('"{}[],:1\n', max_size=2))
+@given(
+    st.sampled_from(list(LAYOUTS.values())), st.integers(0, 200), st.integers(0, 20), st.text('"{}[],:1\n', max_size=2)
+)
 def test_damaged_results_are_read_or_refused_by_name(content, start, length, junk):
     text = content if isinstance(content, str) else json.dumps(content)
     try:
