@@ -101,7 +101,6 @@ def test_an_image_whose_references_are_all_rejected_is_not_scored(csan):
     assert outcome.json["ROUGE_L"] == pytest.approx(1)
 
 
-junk = st.text('"{}[],:1\n', max_size=2)
 texts = st.text(st.sampled_from('ab é狗,;|"=+-@'), max_size=12)
 
 
