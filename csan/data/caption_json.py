@@ -10,7 +10,7 @@ from csan import console
 from csan.data.caption_tables import read_rows
 from csan.data.columns import CHATS, SAMPLE, Column, find_columns, shared_path
 from csan.data.json_shapes import Shapes
-from csan.data.records import REJECTED, NotCaptions, Reading, Record, is_set
+from csan.data.records import REJECTED, NotCaptions, Reading, Record, is_set, names_photo
 from csan.errors import CsanError, abbreviate, reason
 
 _SEE = "docs/data.md shows each layout."
@@ -58,10 +58,11 @@ def _starts_with(value: Any, table: str, *keys: str) -> bool:
 
 
 def _is_plain_coco(value: dict[str, Any]) -> bool:
-    """Its ids lead to its file names, if it has any."""
-    if value.get("images"):
-        return _starts_with(value, "images", "id", "file_name") or value["images"][0].keys() <= {"id"}
-    return value["annotations"][0].keys() <= {"id", "image_id", "caption"}
+    """Its file names, if it has any, are where COCO has them."""
+    if _starts_with(value, "images", "id", "file_name"):
+        return True
+    firsts = [*(value.get("images") or [])[:1], value["annotations"][0]]
+    return not any(names_photo(each) and "://" not in each for record in firsts for each in record.values())
 
 
 def _is_karpathy(value: dict[str, Any]) -> bool:

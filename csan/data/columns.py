@@ -158,13 +158,13 @@ def _best(indices: list[int], rank: Callable[[int], Any]) -> list[int]:
 
 
 def _named(columns: Sequence[Column], option: str) -> list[int]:
-    """By title, by dotted path or its end, by number, or as the stem of numbered titles."""
+    """By title, by number, by dotted path or its end, or as the stem of numbered titles."""
     wanted = [key_of(step) for step in steps(option) if not step.isdecimal()]
     wanted = wanted[1:] if len(wanted) > 1 and split_in(wanted[0]) else wanted
     paths = [[key_of(key) for key in column.path if key] for column in columns]
     tests: list[Callable[[int], object]] = [
-        lambda index: index == position(option),
         lambda index: key_of(columns[index].title) == key_of(option),
+        lambda index: index == position(option),
         lambda index: paths[index] == wanted,
         lambda index: paths[index][-len(wanted) :] == wanted,
         lambda index: re.fullmatch(rf"{key_of(option)}\d+", columns[index].key),

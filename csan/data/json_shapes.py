@@ -140,7 +140,7 @@ def _joined(value: dict[str, Any]) -> list[dict[str, Any]] | None:
 def _turn(record: dict[str, Any]) -> dict[str, Any]:
     """A conversation's turn, with a question's words removed and an answer's parts joined."""
     speaker = record.get("from") or record.get("role")
-    if speaker in _ASKERS:
+    if speaker in _ASKERS and not any(map(is_image_title, record)):  # beside a photo, it says who wrote the caption
         return _without_words(record)
     if speaker in _ANSWERERS and isinstance(parts := record.get("content"), list):
         return record | {"content": " ".join(str(part.get("text") or "") for part in parts if isinstance(part, dict))}

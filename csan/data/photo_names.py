@@ -71,6 +71,13 @@ def _absolute(path: Path) -> Path:
 
 def find_photos(sources: Sequence[Path]) -> dict[str, Path]:
     """Photos by id."""
+    photos = _photos_in(sources)
+    if all(name.lower().endswith(ARCHIVE_ENDINGS) for name in photos):
+        raise CsanError(f"csan reads no archives. Unpack {abbreviate(list(photos.values()), 3)} first.")
+    return photos
+
+
+def _photos_in(sources: Sequence[Path]) -> dict[str, Path]:
     root = shared_folder(sources)
     photos: dict[str, Path] = {}
     for source in sources:
@@ -91,4 +98,4 @@ def find_photos(sources: Sequence[Path]) -> dict[str, Path]:
 
 def list_photos(sources: Sequence[Path]) -> list[Path]:
     """Photos in the order that they were given."""
-    return list(dict.fromkeys(path for source in sources for path in find_photos([source]).values()))
+    return list(dict.fromkeys(path for source in sources for path in _photos_in([source]).values()))

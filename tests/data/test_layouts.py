@@ -42,6 +42,8 @@ SHAPES = {
     "pandas columns": {key: {row: r[key] for row, r in enumerate(RECORDS)} for key in ("image", "caption")},
     "pandas split": {"columns": ["image", "caption"], "index": [0, 1, 2, 3], "data": ROWS},
     "pairs": ROWS,
+    "who wrote each": [{"image": name, "text": text, "from": "human"} for name, text in ROWS],
+    "annotations that name their files": {"annotations": [record | {"image_id": 1} for record in RECORDS]},
     "coco with other keys": {
         "images": [{"id": index, "filename": name} for index, name in enumerate(PAIRS)],
         "annotations": [{"image_id": list(PAIRS).index(name), "sentence": text} for name, text in ROWS],
@@ -153,6 +155,12 @@ def test_columns_by_dotted_path(value, column):
 def test_text_near_a_name_is_not_taken_for_its_caption(value):
     with pytest.raises(CsanError, match=r"no keys for an image|several photos and several captions"):
         read(json.dumps(value))
+
+
+def test_coco_without_file_names_keeps_its_ids():
+    images = [{"id": 7, "coco_url": "https://example.org/a.jpg"}]
+    read(json.dumps({"images": images, "annotations": [{"image_id": 7, "caption": "A dog.", "lang": "en"}]}))
+    assert [(each.name, each.number) for each in read_captions([Path("captions.txt")])] == [("7", 7)]
 
 
 def test_lists_and_sheets_named_for_splits():

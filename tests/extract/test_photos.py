@@ -210,6 +210,6 @@ def test_folders_that_all_link_to_one_another_are_refused():
 
 def test_an_archive_is_to_be_unpacked():
     Path("shard.tar").write_bytes(bytes(257) + b"ustar" + bytes(250))
-    for attempt in (lambda: find_photos([Path()]), lambda: load_photo("shard.tar")):
+    for read, source in ((find_photos, [Path()]), (find_photos, [Path("shard.tar")]), (load_photo, "shard.tar")):
         with pytest.raises(CsanError, match="Unpack"):
-            attempt()
+            read(source)
