@@ -103,6 +103,22 @@ def write_json(path: Path, value: object) -> None:
     write_bytes(path, json.dumps(value, indent=1).encode() + b"\n")
 
 
+def remember(path: Path, entry: dict[str, Any]) -> None:
+    with suppress(CsanError):  # a read-only cache costs only time
+        write_json(path, entry)
+
+
+def memo_path(kind: str, owner: Path) -> Path:
+    """Where the cache keeps what it knows about the file `owner`."""
+    return cache_folder() / kind / f"{digest(str(real_path(owner)))[:24]}.json"
+
+
+def file_stamp(path: Path) -> str:
+    """Changes when the file does, or when another takes its name."""
+    stat = path.stat()
+    return f"{stat.st_ino}|{stat.st_size}|{stat.st_mtime_ns}|{stat.st_ctime_ns}"
+
+
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())

@@ -8,25 +8,27 @@ import time
 import uuid
 import zlib
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 import h5py
 import numpy as np
 
-from csan.data.feature_file import FORMAT, VERSION, FeatureFile, index_digest
+from csan.data.feature_file import FORMAT, VERSION, FeatureFile, index_digest, remember_sound
 from csan.data.fingerprint import Fingerprint
 from csan.data.regions import Regions
 from csan.errors import CsanError
-from csan.files import atomic, relative_to, require_space, write_bytes
+from csan.files import atomic, file_stamp, hidden_beside, real_path, relative_to, require_space, write_bytes
 
 SEAL_SECONDS = 20.0
 SEAL_BYTES = 128 << 20
+_CHECKSUMMED = ("v108", "v108")  # the oldest HDF5 layout whose metadata has checksums
 
 
 def parts_folder(path: Path) -> Path:
-    return path.with_name(f".{path.name}.parts")
+    return hidden_beside(real_path(path), "parts")
 
 
 class PartWriter:
@@ -49,7 +51,7 @@ class PartWriter:
         if not rows:
             return
         buffer = io.BytesIO()
-        with h5py.File(buffer, "w") as file:
+        with h5py.File(buffer, "w", libver=_CHECKSUMMED) as file:
             checksums = [zlib.crc32(row.features) for row in rows]
             _write_index(file, self._extractor, hashes, hashes, [len(row.features) for row in rows], checksums)
             for name in ("features", "boxes", "scores", "labels"):
@@ -73,16 +75,23 @@ def _write_index(
     file["offsets"], file["checksums"] = offsets, sums
     file.attrs.update(
         format=FORMAT,
-        version=VERSION,
+        version=1 if extractor.fits_format_1 else VERSION,
         extractor=json.dumps(extractor.record()),
         digest=index_digest(extractor, ids, hashes, offsets, sums),
     )
     return offsets
 
 
-def stored_rows(path: Path, extractor: Fingerprint, verify: bool = True) -> dict[str, tuple[FeatureFile, int]]:
-    """Where each content hash already has features: in the file, or in an unfinished job's parts."""
-    sources = []
+def stored_rows(
+    path: Path, extractor: Fingerprint, damaged: Collection[str] = (), verify: bool = True
+) -> dict[str, tuple[FeatureFile, int]]:
+    """Where each content hash already has features: in an unfinished job's parts, or else in the file.
+
+    `damaged` holds the hashes whose rows in the file are of no use.
+    """
+    rows = {}
+    if path.exists() and (file := FeatureFile(path)).extractor == extractor:
+        rows = {value: (file, row) for row, value in enumerate(file.hashes) if value not in damaged}
     for name in sorted(parts_folder(path).glob("[!.]*.h5")):
         try:
             with FeatureFile(name) as part:
@@ -91,19 +100,18 @@ def stored_rows(path: Path, extractor: Fingerprint, verify: bool = True) -> dict
         except CsanError:
             name.unlink()  # only a cache: its rows are made again
             continue
-        sources.append(part)
-    if path.exists():
-        sources.append(FeatureFile(path))
-    return {
-        content_hash: (source, row)
-        for source in sources
-        if source.extractor == extractor
-        for row, content_hash in enumerate(source.hashes)
-    }
+        if part.extractor in (extractor, replace(extractor, configs="")):  # a job begun in format 1 goes on
+            rows |= {value: (part, row) for row, value in enumerate(part.hashes)}
+    return rows
 
 
-def join(path: Path, extractor: Fingerprint, wanted: Mapping[str, str], photo_folder: Path | None = None) -> None:
-    """Replace `path` with the rows in `wanted` (id to content hash), holding one image's features at a time."""
+def join(
+    path: Path, extractor: Fingerprint, wanted: Mapping[str, str], folders: Mapping[str, Path | None] | None = None
+) -> None:
+    """Replace `path` with the rows in `wanted` (id to content hash), holding one image's features at a time.
+
+    `folders` gives the folder that each id is relative to. The first is the file's main one.
+    """
     stored = stored_rows(path, extractor, verify=False)
     ids = sorted(wanted)
     hashes = [wanted[name] for name in ids]
@@ -119,7 +127,7 @@ def join(path: Path, extractor: Fingerprint, wanted: Mapping[str, str], photo_fo
     moves = defaultdict(list)
     for target, (source, row) in enumerate(places):
         moves[source].append((row, target))
-    with atomic(path) as temporary, _SparedFile(temporary) as raw, h5py.File(raw, "w") as file:
+    with atomic(path) as temporary, _SparedFile(temporary) as raw, h5py.File(raw, "w", libver=_CHECKSUMMED) as file:
         offsets = _write_index(file, extractor, ids, hashes, counts, [source.checksums[row] for source, row in places])
         features = file.create_dataset("features", (total, width), np.float16)
         columns: dict[str, np.ndarray] = {
@@ -138,9 +146,20 @@ def join(path: Path, extractor: Fingerprint, wanted: Mapping[str, str], photo_fo
                         column[span] = old[name][source.offsets[row] : source.offsets[row + 1]]
                     raw.raise_failure()
         file.update(columns, sizes=sizes)
-        if photo_folder:
-            file.attrs["photo_folder"] = json.dumps(relative_to(photo_folder, path.parent))
+        _write_folders(file, ids, folders or {}, (real_path(path) if path.is_symlink() else path).parent)
+    remember_sound(path, file_stamp(path))  # every row was checked as it was copied
     discard_parts(path)
+
+
+def _write_folders(file: h5py.File, ids: list[str], folders: Mapping[str, Path | None], home: Path) -> None:
+    distinct = dict.fromkeys([*filter(None, folders.values()), *map(folders.get, ids)])
+    names = {folder: folder and relative_to(folder, home) for folder in distinct}
+    stored = list(dict.fromkeys(names.values()))
+    if stored[0]:
+        file.attrs["photo_folder"] = json.dumps(stored[0])
+    if len(stored) > 1:
+        file["folders"] = np.array([stored.index(names[folders.get(name)]) for name in ids], np.int32)
+        file.attrs.update(photo_folders=json.dumps(stored), version=VERSION)
 
 
 def discard_parts(path: Path) -> None:

@@ -14,7 +14,8 @@ from typing import NamedTuple
 import h5py
 import numpy as np
 
-from csan.data.feature_file import FORMAT, HDF5_ERRORS, open_hdf5, own_dataset
+from csan.data.feature_file import FORMAT
+from csan.data.hdf5 import HDF5_ERRORS, open_hdf5, own_dataset, text_attribute
 from csan.data.photo_names import as_id, walk
 from csan.data.regions import MAX_REGIONS, MAX_WIDTH, Regions
 from csan.errors import CsanError, reason
@@ -148,7 +149,7 @@ def _npz_regions(content: bytes, boxes_file: bytes | None = None) -> Regions:
 
 def _hdf5_items(path: Path) -> Iterator[Item]:
     with open_hdf5(path) as file:
-        if file.attrs.get("format") == FORMAT:
+        if "digest" in file.attrs and text_attribute(file, "format") == FORMAT:
             raise CsanError(f"{path} is a csan feature file already. Use it with --features.")
         names = [key.removesuffix("_features") for key in file if key.endswith("_features")]
         if not names:

@@ -1,6 +1,7 @@
 """What lets a stage skip its work: content hashes, remembered so that a repeat reads no file."""
 
-import contextlib
+import os
+import stat
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -8,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from csan import console
-from csan.errors import CsanError, reason
-from csan.files import cache_folder, digest, file_digest, read_cached, write_json
+from csan.errors import reason
+from csan.files import digest, file_digest, file_stamp, memo_path, read_cached, remember
 
 # A file can change again within one tick of a coarse clock (FAT's is two seconds) and keep its times.
 SETTLE_SECONDS = 2.0
@@ -17,22 +18,20 @@ SETTLE_SECONDS = 2.0
 
 def content_hashes(files: Mapping[str, Path], owner: Path) -> tuple[dict[str, str], dict[str, str]]:
     """Each file's hash, and the reason for each that cannot be read. `owner` is the output that they feed."""
-    memo_path = cache_folder() / "hashes" / f"{digest(str(owner.resolve()))[:24]}.json"
-    memo = read_cached(memo_path)
-    memo = memo["files"] if memo.get("digest") == digest(memo.get("files")) and "files" in memo else {}
-    here, settled = str(Path.cwd()), time.time() - SETTLE_SECONDS
-    hashes, failed, unread, keep = {}, {}, {}, {}
+    stored = read_cached(memo_path("hashes", owner))
+    memo = stored["paths"] if "paths" in stored and stored.get("digest") == digest(stored["paths"]) else {}
+    here, hashes, failed, unread, learnt = str(Path.cwd()), {}, {}, {}, {}
     for name, path in files.items():
+        key = os.path.join(here, path)  # noqa: PTH118  (several times faster, over a large data set)
         try:
-            stat = path.stat()
+            stamp = file_stamp(path)
         except OSError as error:
             failed[name] = reason(error)
             continue
-        stamp = f"{here}|{path}|{stat.st_size}|{stat.st_mtime_ns}|{stat.st_ctime_ns}"
-        if stamp in memo:
-            hashes[name] = keep[stamp] = memo[stamp]
+        if key in memo and memo[key][0] == stamp:
+            hashes[name] = memo[key][1]
         else:
-            unread[name] = stamp if stat.st_ctime < settled else None
+            unread[name] = key
 
     pool = ThreadPoolExecutor(4)
     try:
@@ -41,21 +40,26 @@ def content_hashes(files: Mapping[str, Path], owner: Path) -> tuple[dict[str, st
                 if isinstance(result, OSError):
                     failed[name] = reason(result)
                 else:
-                    hashes[name] = result
-                    if known := unread[name]:
-                        keep[known] = result
+                    hashes[name] = result[1]
+                    if result[0]:
+                        learnt[unread[name]] = result
                 advance(1)
     finally:
         pool.shutdown(cancel_futures=True)
-    if keep != memo:
-        with contextlib.suppress(CsanError):  # a read-only cache costs only time
-            write_json(memo_path, {"files": keep, "digest": digest(keep)})
+    if learnt:
+        remember(memo_path("hashes", owner), {"paths": memo | learnt, "digest": digest(memo | learnt)})
     return hashes, failed
 
 
-def _hash(path: Path) -> str | OSError:
+def _hash(path: Path) -> tuple[str | None, str] | OSError:
+    """The file's stamp, if that can stand for its content from now on; and its hash."""
     try:
-        return file_digest(path)
+        stamp, found = file_stamp(path), path.stat()
+        if not stat.S_ISREG(found.st_mode):  # opening a pipe would wait for ever
+            return OSError("it is not a file")
+        settled = found.st_ctime < time.time() - SETTLE_SECONDS
+        value = file_digest(path)
+        return stamp if settled and file_stamp(path) == stamp else None, value
     except OSError as error:
         return error
 

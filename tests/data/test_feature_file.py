@@ -1,6 +1,8 @@
 import multiprocessing
 import os
 import pickle
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from hypothesis import strategies as st
 
 from csan import CsanError
 from csan.data.feature_file import FeatureFile
+from csan.data.features import Features
 from csan.data.regions import Regions
 from tests.toys import write_features
 
@@ -120,3 +123,60 @@ def test_it_opens_where_no_lock_can_be_had_and_writes_nothing(path):
         with FeatureFile(path) as file:
             assert file.features(0).sum() == 8
     assert sorted(Path().iterdir()) == before
+
+
+FLIP_EACH = """
+import pathlib
+from csan import CsanError
+from csan.data.feature_file import FeatureFile
+path, refused = pathlib.Path("f.h5"), 0
+whole = path.read_bytes()
+start = whole.index(b"GCOL")
+for bit in range(8 * start, 8 * (start + 200), 5):
+    path.write_bytes(whole[: bit // 8] + bytes([whole[bit // 8] ^ 1 << bit % 8]) + whole[bit // 8 + 1 :])
+    try:
+        FeatureFile(path)
+    except CsanError as error:
+        refused += "heap of text" in str(error)
+print(refused)
+"""
+
+
+def test_a_flipped_bit_in_a_heap_of_text_never_makes_hdf5_spin():
+    Path("f.h5").write_bytes((Path(__file__).parents[1] / "stored/v1/feats.h5").read_bytes())
+    assert int(subprocess.run([sys.executable, "-c", FLIP_EACH], capture_output=True, timeout=200).stdout) > 0
+
+
+def test_a_file_of_format_2_opens_whole():
+    with FeatureFile(Path(__file__).with_name("feats-v2.h5")) as file:
+        assert file.ids == ["a.jpg", "b.jpg", "more/a.jpg"]
+        assert [file.features(row).tolist() for row in range(3)] == [[[shade] * 2] for shade in (0, 1, 2)]
+        photos = [file.photo_path(row).relative_to(file.path.parent).as_posix() for row in range(3)]
+    assert photos == ["images/a.jpg", "more/b.jpg", "more/a.jpg"]
+    assert (file.extractor.configs, file.extractor.revision, file.extractor.options) == ("c" * 64, 2, {"gain": 1.5})
+
+
+def test_features_are_read_by_id_or_position(path):
+    with Features("f.h5") as features:
+        assert (list(features), len(features), features.width, "b" in features) == (["a", "b"], 2, 4, True)
+        os.chdir("..")
+        assert features["b"].tolist() == features[1].tolist() == ROWS["b"].tolist()
+        assert (features["b"].dtype, features.boxes("b").shape) == (np.float32, (3, 4))
+        for kind in (KeyError, CsanError):
+            with pytest.raises(kind, match="no image 'c'"):
+                features["c"]
+        with pytest.raises(IndexError):
+            features[2]
+
+
+@pytest.mark.parametrize("method", sorted({"fork", "spawn"} & set(multiprocessing.get_all_start_methods())))
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_features_load_in_workers(path, method):
+    from torch.utils.data import DataLoader
+
+    with Features(path) as features:
+        assert features["a"].sum() == 8  # so that the workers inherit an open file
+        loader = DataLoader(features, 2, num_workers=1, multiprocessing_context=method, collate_fn=Features.collate)
+        ((batch, mask),) = loader
+    assert mask.tolist() == [[True, True, False], [True, True, True]]
+    assert batch.tolist() == [[*ROWS["a"].tolist(), [0] * 4], ROWS["b"].tolist()]

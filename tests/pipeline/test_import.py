@@ -157,3 +157,14 @@ def test_a_model_on_imported_features_needs_its_extractor_named(csan, album, bac
         csan("caption", *each, "--json").json[0] for each in (("--features", "named.h5"), ("images/scene-000.png",))
     )
     assert photo["log_prob"] == pytest.approx(row["log_prob"], abs=0.05)
+
+
+def test_importing_again_mends_a_flipped_bit(csan):
+    features = np.full((2, 8), 3, np.float32)
+    Path("in.tsv").write_text(line(1, features, np.zeros((2, 4), np.float32)))
+    csan("import", "in.tsv", "feats.h5")
+    stored = features.astype(np.float16).tobytes()
+    Path("feats.h5").write_bytes(Path("feats.h5").read_bytes().replace(stored, b"\1" + stored[1:]))
+    assert "1 read now" in csan("import", "in.tsv", "feats.h5").err
+    with FeatureFile(Path("feats.h5")) as file:
+        assert file.features(0).tolist() == features.tolist()

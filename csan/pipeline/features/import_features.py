@@ -1,6 +1,5 @@
 """The import stage: another tool's features into a feature file, in constant memory."""
 
-import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,7 +13,8 @@ from csan.errors import CsanError
 from csan.extract.choice import declared
 from csan.extract.importers import Item, read_items, source_files
 from csan.extract.options import ExtractOptions
-from csan.files import cache_folder, digest, lock, read_cached, require_space, write_json
+from csan.files import digest, file_stamp, memo_path, read_cached, real_path, remember, require_space
+from csan.outputs import claim
 from csan.pipeline.features.extract import Extracted, check_output
 
 
@@ -22,46 +22,39 @@ def import_features(sources: Sequence[Path], path: Path, options: ExtractOptions
     """Images already in the file stay, unless the sources have them again."""
     check_output(path)
     files = {file: source for source in sources for file in source_files(source)}
-    if any(path.resolve() == file.resolve() for file in files):
-        raise CsanError(f"{path} is both the source and the output. Give the output another name.")
-    with lock(path):
-        extractor, old, width = declared(options), {}, None
-        memo = cache_folder() / "imports" / f"{digest(str(path.resolve()))[:24]}.json"
-        stamps = digest([(str(file.resolve()), *_stamp(file)) for file in files])
+    with claim(path, files, overwrite=True):  # it is added to
+        extractor, old, folders, width, damaged = declared(options), {}, {}, None, set()
+        memo, stamps = memo_path("imports", path), digest([(str(real_path(file)), file_stamp(file)) for file in files])
         if path.exists():
             existing = FeatureFile(path)
             if existing.extractor.weights or (options.extractor and existing.extractor != extractor):
                 raise CsanError(f"{path} holds features from {existing.extractor}. Import into a new file.")
             extractor, width = existing.extractor, existing.width
             old = dict(zip(existing.ids, existing.hashes, strict=True))
-            if read_cached(memo) == {"sources": stamps, "result": existing.digest}:
+            folders = dict(zip(existing.ids, existing.folders, strict=True))
+            damaged = {existing.hashes[row] for row in existing.damaged_rows()}
+            if not damaged and read_cached(memo) == {"sources": stamps, "result": existing.digest}:
                 console.note(f"import: {path} is up to date ({count(len(old), 'image')}); nothing to do.")
                 return Extracted(existing.ids, {})
 
-        given, new, failed = _read_all(files, path, extractor, width)
+        given, new, failed = _read_all(files, path, extractor, width, damaged)
         if not given:
             raise CsanError(f"No image could be read from {', '.join(map(str, sources))}, so {path} was not written.")
-        if old | given == old:
+        if old | given == old and not damaged:
             discard_parts(path)
         else:
-            join(path, extractor, old | given)
+            join(path, extractor, old | given, {name: folder for name, folder in folders.items() if name not in given})
         if not failed:
-            with contextlib.suppress(CsanError):  # a read-only cache costs only time
-                write_json(memo, {"sources": stamps, "result": FeatureFile(path).digest})
+            remember(memo, {"sources": stamps, "result": FeatureFile(path).digest})
     console.note(f"import: {path} holds {count(len(old | given), 'image')} ({new:,} read now).")
     return Extracted(sorted(given), failed)
 
 
-def _stamp(file: Path) -> tuple[int, int, int]:
-    stat = file.stat()
-    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-
-
 def _read_all(
-    files: dict[Path, Path], path: Path, extractor: Fingerprint, width: int | None
+    files: dict[Path, Path], path: Path, extractor: Fingerprint, width: int | None, damaged: set[str]
 ) -> tuple[dict[str, str], int, dict[str, str]]:
     """Each image's content hash, how many were decoded, and why the rest could not be."""
-    stored = stored_rows(path, extractor)
+    stored = stored_rows(path, extractor, damaged)
     width = width or next((source.width for source, _ in stored.values()), None)
     total = sum(file.stat().st_size for file in files)
     given: dict[str, str] = {}

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from csan.console import count
 from csan.data.feature_file import FeatureFile
 from csan.data.feature_writer import parts_folder
-from csan.data.photo_names import find_photos
+from csan.data.photo_names import as_id, is_photo, walk
 from csan.errors import CsanError, abbreviate
 from csan.files import cache_folder
+from csan.pipeline.features.rows import Row, place_finder, rows_of
 from csan.pipeline.scoring.evaluate import corpus_of
 from csan.project.cache import content_hashes
 from csan.project.runs import Run, run_folders
@@ -27,18 +28,18 @@ def status(settings: Settings) -> list[Item]:
     started = [Path(parts.name[1:].removesuffix(".parts")) for parts in Path().glob(".*.parts")]
     named = filter(None, [settings.path("features")])
     files = sorted({*Path().glob("*.h5"), *Path().glob("*.hdf5"), *started, *named})
-    items = [_item(path, _features, parts_folder(path)) for path in files] + [
-        _item(each, _run) for each in run_folders()
-    ]
+    items = [_item(path, _features) for path in files] + [_item(each, _run) for each in run_folders()]
     return [*items, Item(str(cache_folder()), "downloads and hashes", "safe to delete", _size(cache_folder()))]
 
 
-def _item(path: Path, describe: Callable[[Path], tuple[str, str]], *more: Path) -> Item:
+def _item(path: Path, describe: Callable[[Path], tuple[str, str]]) -> Item:
+    size = _size(path)
     try:
+        size += _size(parts_folder(path))
         holds, state = describe(path)
     except CsanError as error:
         holds, state = "", f"unusable: {error}"
-    return Item(str(path), holds, state, sum(map(_size, (path, *more))))
+    return Item(str(path), holds, state, size)
 
 
 def _size(path: Path) -> int:
@@ -50,18 +51,44 @@ def _features(path: Path) -> tuple[str, str]:
     if unfinished and not path.exists():
         return "", unfinished
     file = FeatureFile(path)
-    holds, folder = f"{count(len(file), 'image')}, {file.extractor.name}", file.photo_folder
-    if unfinished or folder is None or not folder.is_dir():
-        return holds, unfinished or "cached; its source was not checked"
-    now, _ = content_hashes(find_photos([folder]), path)
-    old = dict(zip(file.ids, file.hashes, strict=True))
-    differences = {
-        "new": len(now.keys() - old.keys()),
-        "changed": sum(now[name] != old[name] for name in now.keys() & old.keys()),
-        "gone": len(old.keys() - now.keys()),
+    holds = f"{count(len(file), 'image')}, {file.extractor.name}"
+    if unfinished:
+        return holds, unfinished
+    if damaged := [file.ids[row] for row in file.damaged_rows()]:
+        return holds, f"damaged: {abbreviate(damaged, 3)}; the command that made it mends it"
+    reachable = {folder for folder in set(file.folders) if folder and folder.is_dir()}
+    if not reachable:
+        return holds, "cached; its source was not checked"
+    rows = {name: row for name, row in rows_of(file).items() if row.folder in reachable}
+    folders = _photo_folders(rows, file.photo_folder)
+    stale = ", ".join(f"{number:,} {word}" for word, number in _differences(rows, folders, path).items() if number)
+    unchecked = f"; the source of {len(file) - len(rows):,} was not checked" if len(rows) < len(file) else ""
+    return holds, (f"stale: {stale} in {abbreviate(folders, 3)}" if stale else "up to date") + unchecked
+
+
+def _photo_folders(rows: dict[str, Row], main: Path | None) -> list[Path]:
+    """Where to look for photos. An id that was given its folder's name does not make the folder above one."""
+    whole = {row.folder for name, row in rows.items() if row.folder == main or "/" not in name}
+    tops = {(row.folder, "" if row.folder in whole else name.partition("/")[0]) for name, row in rows.items()}
+    return sorted({folder / top for folder, top in tops if folder and (folder / top).is_dir()})
+
+
+def _differences(rows: dict[str, Row], folders: list[Path], owner: Path) -> dict[str, int]:
+    place = place_finder()
+    old = {place(row.folder, name): row.hash for name, row in rows.items() if row.folder}
+    found = [(folder, as_id(name), file) for folder in folders for name, file in walk(folder) if is_photo(name)]
+    photos = {place(folder, name): file for folder, name, file in found}
+    hashes, _ = content_hashes({file: Path(file) for file in photos.values()}, owner)
+    now = {where: hashes[file] for where, file in photos.items() if file in hashes}
+    # The same photo under the same name in a second folder has no row of its own.
+    copies = {
+        place(folder, name) for folder, name, file in found if name in rows and rows[name].hash == hashes.get(file)
     }
-    stale = ", ".join(f"{number:,} {word}" for word, number in differences.items() if number)
-    return holds, f"stale: {stale} in {folder}" if stale else "up to date"
+    return {
+        "new": len(now.keys() - old.keys() - copies),
+        "changed": sum(now[where] != old[where] for where in now.keys() & old.keys()),
+        "gone": len(old.keys() - photos.keys()),
+    }
 
 
 def _run(folder: Path) -> tuple[str, str]:
