@@ -83,4 +83,5 @@ def has_bfloat16(device: "torch.device") -> bool:
         return False
     if hasattr(torch.cpu, "get_capabilities"):
         return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported")())  # noqa: B009  (gone from newer releases)
+    older = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
+    return bool(older and older())

@@ -12,6 +12,8 @@ from torch import Tensor
 
 from csan.errors import CsanError, reason
 
+_TORCH_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # opens PyTorch's older format
+
 
 class _Dtype:
     def __init__(self, code: str, *_: object) -> None:
@@ -47,6 +49,7 @@ _ALLOWED = {
     "numpy.dtype": _Dtype,
     "numpy.ndarray": None,
     "numpy.core.multiarray._reconstruct": _Array,
+    "numpy.core.multiarray.scalar": lambda kind, data: _Array.from_buffer(data, kind, (), "C"),
     "numpy.core.numeric._frombuffer": _Array.from_buffer,
 }
 
@@ -59,24 +62,30 @@ class _ArraysOnly(pickle.Unpickler):
         return _ALLOWED[key]
 
 
+def _content(path: Path) -> Any:
+    """By its first bytes, as published files are named freely: pytorch_model.bin may be any of these."""
+    with path.open("rb") as file:
+        head = file.read(64)
+        file.seek(0)
+        if head[8:9] == b"{" and int.from_bytes(head[:8], "little") < path.stat().st_size:
+            return safetensors.torch.load_file(path)
+        if head.lstrip().startswith(b"<"):
+            raise ValueError("it is a web page")
+        if head.startswith(b"PK") or _TORCH_MAGIC in head:
+            return torch.load(file, map_location="cpu", weights_only=True)
+        return _ArraysOnly(file, encoding="latin1").load()
+
+
 def read_checkpoint(path: Path) -> dict[str, Tensor]:
-    """The zoo's .pkl, PyTorch's .pth or .bin, or .safetensors."""
+    """Detectron2's pickle of arrays, either of PyTorch's formats, or safetensors."""
     try:
-        with path.open("rb") as file:
-            if file.read(64).lstrip().startswith(b"<"):
-                raise ValueError("it is a web page")
-            file.seek(0)
-            if path.suffix.lower() == ".pkl":
-                content = _ArraysOnly(file, encoding="latin1").load()
-            elif path.suffix.lower() == ".safetensors":
-                content = safetensors.torch.load_file(path)
-            else:
-                content = torch.load(file, map_location="cpu", weights_only=True)
+        content = _content(path)
         return {
             str(name): (
                 torch.from_numpy(value.array.astype(np.float32)) if isinstance(value, _Array) else value.float()
             )
             for name, value in content.get("model", content).items()
+            if not str(name).endswith("num_batches_tracked")  # a counter, which frozen batch norms lack
         }
     except Exception as error:  # a broken pickle can raise anything
         cause = "it holds more than tensors, or is cut short" if "weights_only" in str(error) else reason(error)

@@ -11,6 +11,8 @@ from torchvision.ops import box_convert
 from csan.errors import CsanError
 from csan.extract.network import Detections, Network, fit, fold_norm, keep_best, load_pretrained
 
+_RESNET = "DetrConvEncoder"  # private to transformers. Without it the stock model runs, in float32.
+
 
 class Detr(Network):
     known_repeatable = True
@@ -19,24 +21,33 @@ class Detr(Network):
         model, scaling = load_pretrained("AutoModelForObjectDetection", weights)
         if model.config.model_type != "detr":
             raise CsanError(f"{weights.parent} is not a DETR model. Try --weights facebook/detr-resnet-50.")
-        for parent in list(model.model.backbone.modules()):
+        self._maps: list[Tensor] = []
+        # Found by what it is, as its name differs between releases: the ResNet's own convolutions have no bias.
+        projections = [each for each in model.modules() if isinstance(each, nn.Conv2d) and each.bias is not None]
+        if len(projections) != 1:
+            raise CsanError("This release of transformers builds DETR in a way that csan does not know. Upgrade csan.")
+        projections[0].register_forward_pre_hook(lambda _, given: self._maps.append(given[0]))
+        for each in list(model.modules()):
+            if type(each).__name__ == _RESNET:
+                self._speed_up(each)
+        self.model = model.to(self.compute.device, memory_format=torch.channels_last)
+        self.scaling = scaling.to(self.compute.device)
+
+    def _speed_up(self, resnet: nn.Module) -> None:
+        for parent in list(resnet.modules()):
             for (_, conv), (name, norm) in pairwise(list(parent.named_children())):
                 if isinstance(conv, nn.Conv2d) and hasattr(norm, "running_var"):
                     fold_norm(conv, norm)
                     setattr(parent, name, nn.Identity())
-        self.model = model.to(self.compute.device, memory_format=torch.channels_last)
-        self.scaling = scaling.to(self.compute.device)
-        self._maps: list[Tensor] = []
-        resnet = model.model.backbone.forward
+        forward = resnet.forward
 
         def last_stage(*given: Any, **named: Any) -> list[tuple[Tensor, Tensor]]:
             # Only the ResNet runs in half precision: in the transformer, rounding moves the boxes.
             with self.compute.autocast():
-                cells, mask = resnet(*given, **named)[-1]
-            self._maps.append(cells.float())
-            return [(self._maps[-1], mask)]
+                cells, mask = forward(*given, **named)[-1]
+            return [(cells.float(), mask)]
 
-        model.model.backbone.forward = last_stage
+        resnet.forward = last_stage  # type: ignore[method-assign]
 
     def input_size(self, width: int, height: int) -> tuple[int, int]:
         # Small photos are not enlarged: time grows with the pixels.

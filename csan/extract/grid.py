@@ -1,5 +1,6 @@
 """A vision backbone's map, pooled to a grid, after one region for the whole photo."""
 
+import inspect
 import math
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from csan.errors import CsanError
+from csan.errors import CsanError, reason
 from csan.extract.network import Detections, Network, load_pretrained
 
 
@@ -18,14 +19,31 @@ class Grid(Network):
         self.model = getattr(model, "vision_model", model).to(self.compute.device)
         self.scaling = scaling.to(self.compute.device)
         self.patch = getattr(self.model.config, "patch_size", None)
+        self._folder = weights.parent
+        inputs = inspect.signature(self.model.forward).parameters
+        if "spatial_shapes" in inputs:
+            raise CsanError(
+                f"{self._folder} is a NaFlex model, which takes patches in place of a photo. "
+                "Use one of a fixed size, such as --weights google/siglip2-base-patch16-224."
+            )
         if self.model.main_input_name != "pixel_values":
-            raise CsanError(f"{weights.parent} is not a vision backbone. Try --weights facebook/dinov2-small.")
+            raise CsanError(f"{self._folder} is not a vision backbone. Try --weights facebook/dinov2-small.")
 
     def __call__(self, pixels: Tensor) -> list[Detections]:
         any_size = {"interpolate_pos_encoding": True} if self.model.config.model_type.startswith(_FIXED_SIZE) else {}
-        with self.compute.autocast():
-            output = self.model(pixel_values=self.scaling(pixels), **any_size)
-        whole, cells = self._split(output)
+        try:
+            with self.compute.autocast():
+                output = self.model(pixel_values=self.scaling(pixels), **any_size)
+            whole, cells = self._split(output)
+        except (TypeError, ValueError, AttributeError, IndexError, RuntimeError) as error:
+            if any(sign in str(error) for sign in ("memory", "CUDA")):  # the machine's fault, and not the backbone's
+                raise
+            raise CsanError(
+                f"{self._folder} gives no map of a {self.image_size}-pixel photo ({reason(error)}). "
+                "Try the --image-size that it was trained at, or --weights facebook/dinov2-small."
+            ) from error
+        if cells.is_mps:  # which pools only to sizes that divide the map's
+            whole, cells = whole.cpu(), cells.cpu()
         side = math.isqrt(self.regions[0])
         features = torch.cat([whole[:, None], F.adaptive_avg_pool2d(cells, side).flatten(2).transpose(1, 2)], 1)
 

@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -70,16 +70,17 @@ def quiet_transformers() -> Iterator[None]:
     """Silence transformers' notes and bars, and then put the host program's settings back."""
     from transformers.utils import logging
 
-    logger = logging.get_logger("transformers")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    # The hook leaves huggingface_hub's switches alone, which disable_progress_bar() would reset.
-    hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
-    try:
+    with ExitStack() as restore:
+        logger = logging.get_logger("transformers")
+        restore.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.ERROR)
+        if hasattr(logging, "set_tqdm_hook"):  # unlike the older switch, it leaves huggingface_hub's bars alone
+            hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+            restore.callback(logging.set_tqdm_hook, hook)
+        elif logging.is_progress_bar_enabled():
+            logging.disable_progress_bar()
+            restore.callback(logging.enable_progress_bar)
         yield
-    finally:
-        logging.set_tqdm_hook(hook)
-        logger.setLevel(level)
 
 
 def load_pretrained(auto_class: str, weights: Path) -> tuple[Any, nn.Module]:

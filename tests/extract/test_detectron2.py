@@ -228,6 +228,22 @@ def test_arrays_come_out_of_any_pickle_protocol(protocol):
     assert found["c"].tolist() == found["f"].T.tolist() == found["big"].tolist() == array.tolist()
 
 
+@pytest.mark.parametrize("form", ["pickle", "zip", "legacy", "safetensors"])
+@pytest.mark.parametrize("name", ["pytorch_model.bin", "model.pkl"])
+def test_a_checkpoint_is_known_by_its_content_and_its_counters_are_dropped(form, name):
+    import safetensors.torch
+
+    tensors = {"w": torch.ones(2), "norm.num_batches_tracked": torch.tensor(7)}
+    if form == "pickle":
+        arrays = {key: value.numpy()[()] for key, value in tensors.items()}
+        Path(name).write_bytes(pickle.dumps({"model": arrays, "__author__": "someone"}))
+    elif form == "safetensors":
+        safetensors.torch.save_file(tensors, name)
+    else:
+        torch.save(tensors, name, _use_new_zipfile_serialization=form == "zip")
+    assert {key: value.tolist() for key, value in read_checkpoint(Path(name)).items()} == {"w": [1, 1]}
+
+
 def imagenet_network(compute):
     """timm's ResNet-50 in csan's C4 code, converted to take what zoo models take: BGR, 0 to 255, less the mean."""
     import safetensors.torch

@@ -129,11 +129,9 @@ def test_loading_leaves_the_settings_of_transformers_alone(backbone, capfd):
     from transformers.utils import logging
 
     def settings():
-        hook = logging.set_tqdm_hook(None)
-        logging.set_tqdm_hook(hook)
-        return logging.get_verbosity(), logging.is_progress_bar_enabled(), hook
+        return logging.get_verbosity(), logging.tqdm([], leave=False).disable
 
-    assert (before := settings()) == (logging.WARNING, True, None)
+    assert (before := settings()) == (logging.WARNING, False)
     capfd.readouterr()
     Extractor(choose(ExtractOptions("grid", str(backbone[3]), "4", 56)), CPU)
-    assert (settings(), capfd.readouterr().err) == (before, "")
+    assert (capfd.readouterr().err, settings()) == ("", before)

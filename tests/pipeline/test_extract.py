@@ -17,6 +17,7 @@ from csan.extract.detr import box_means
 from csan.extract.extractor import Extractor
 from csan.extract.network import keep_best
 from csan.extract.options import ExtractOptions
+from csan.files import cache_folder
 from csan.pipeline.tools.scenes import draw_scenes
 from csan.project import cache
 
@@ -70,7 +71,7 @@ def test_a_repeat_reads_no_photo_and_a_damaged_memo_is_rebuilt(csan, backbone, p
     monkeypatch.setattr(cache, "file_digest", lambda path: read.append(path) or digest(path))
     csan("extract", "images", "feats.h5")
     assert not read
-    for memo in (cache.cache_folder() / "hashes").iterdir():
+    for memo in (cache_folder() / "hashes").iterdir():
         memo.write_text(memo.read_text().replace("a", "b"))
     assert "nothing to do" in csan("extract", "images", "feats.h5").err
     assert len(read) == 6
@@ -80,6 +81,7 @@ def test_a_moved_folder_costs_nothing_and_a_second_one_adds(csan, backbone, phot
     csan("extract", "images", "feats.h5", *backbone)
     shutil.move("images", "moved")
     assert "nothing to do" in csan("extract", "moved", "feats.h5").err
+    assert FeatureFile(Path("feats.h5")).photo_path(0) == Path("moved/scene-000.png")
     Path("more").mkdir(), Image.new("RGB", (9, 9)).save("more/scene-000.png")
     csan("extract", "moved", "more", "feats.h5")
     assert sorted(rows()) == ["more/scene-000.png", *(f"moved/scene-00{n}.png" for n in range(6))]
@@ -168,6 +170,20 @@ def test_a_backbone_without_a_class_token_gives_the_whole_photo_by_its_own_pooli
     np.testing.assert_allclose(found.features, torch.cat([meant.pooler_output, meant.last_hidden_state[0]]), atol=0.01)
 
 
+@pytest.mark.parametrize(
+    ("kind", "cause"), [("ViTMAE", "other features each time"), ("Siglip2Vision", "NaFlex"), ("ViT", "gives no map")]
+)
+def test_a_backbone_that_cannot_serve_is_refused(csan, photos, kind, cause):
+    import transformers
+
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = getattr(transformers, f"{kind}Config")(**sizes, image_size=64, num_channels=1 if kind == "ViT" else 3)
+    getattr(transformers, f"{kind}Model")(config).save_pretrained("net")
+    Path("net/preprocessor_config.json").write_text(json.dumps({"image_mean": [0] * 3, "image_std": [1] * 3}))
+    assert cause in csan.error("extract", "images", "feats.h5", "--extractor", "grid", "--weights", "net")
+    assert not Path("feats.h5").exists()
+
+
 def test_detr_finds_the_annotated_objects(data):
     notes = json.loads((data / "coco-sample" / "instances_train2017.json").read_bytes())
     extractor, found = Extractor(choice.choose(ExtractOptions("detr")), FLOAT32), []
@@ -182,14 +198,19 @@ def test_detr_finds_the_annotated_objects(data):
 
 
 @torch.no_grad()
-def test_detr_gives_the_scores_of_the_stock_model():
+@pytest.mark.parametrize("known_layout", [True, False])
+def test_detr_gives_the_scores_of_the_stock_model(monkeypatch, known_layout):
     from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
+    if not known_layout:
+        monkeypatch.setattr("csan.extract.detr._RESNET", "Renamed")
     draw_scenes(Path(), 1)
     photo, name = Image.open("images/scene-000.png"), "facebook/detr-resnet-50"
     given = AutoImageProcessor.from_pretrained(name)(photo, do_resize=False, return_tensors="pt")
     scores = AutoModelForObjectDetection.from_pretrained(name)(**given).logits[0].softmax(1)[:, :-1].amax(1)
-    (regions,) = Extractor(choice.choose(ExtractOptions("detr")), FLOAT32)([photo])
+    extractor = Extractor(choice.choose(ExtractOptions("detr")), FLOAT32)
+    (regions,) = extractor([photo])
+    assert any(hasattr(each, "running_var") for each in extractor.network.model.modules()) != known_layout
     np.testing.assert_allclose(regions.scores, scores.topk(36).values, atol=1e-3)
 
 
