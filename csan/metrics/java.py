@@ -8,13 +8,14 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from csan.errors import CsanError, reason
 
 # The programs print numbers in the user's locale, which may have a decimal comma.
 _FIXED = ("-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8")
+_THROWN = re.compile(r"\w\.\w*(Exception|Error)\b")
 
 
 def scorer_folder() -> Path:
@@ -49,12 +50,19 @@ def time_limit(default: float) -> float:
         raise CsanError("CSAN_JAVA_TIMEOUT must be a number of seconds.") from None
 
 
+def _cause(said: str) -> str:
+    """From among lines of progress and stack frames: the root exception, or else the last words."""
+    lines = [line for line in said.splitlines() if line[:1].strip() and not line.startswith("Picked up ")]
+    thrown = [line for line in lines if line.startswith("Caused by")][-1:] or list(filter(_THROWN.search, lines))[:1]
+    return "; ".join(line.rstrip(". ")[:200] for line in thrown or lines[-3:])
+
+
 @contextmanager
 def running(arguments: Sequence[str], seconds: float) -> Iterator["subprocess.Popen[str]"]:
     """A Java process that is gone when the block ends. Its failure, or output that makes no sense, is a CsanError."""
     expired = threading.Event()
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+", errors="replace") as errors:
-        command = [find_java(), *_FIXED, f"-Djava.io.tmpdir={folder}", *arguments]
+        command = [find_java(), *_FIXED, "-XX:+DisplayVMOutputToStderr", f"-Djava.io.tmpdir={folder}", *arguments]
         pipe = subprocess.PIPE
         process = subprocess.Popen(command, cwd=folder, stdin=pipe, stdout=pipe, stderr=errors, encoding="utf-8")
 
@@ -69,8 +77,11 @@ def running(arguments: Sequence[str], seconds: float) -> Iterator["subprocess.Po
         except (OSError, ValueError, KeyError, TypeError) as error:
             if expired.is_set():
                 raise CsanError(f"Java gave no answer in {seconds:.0f} s. Raise CSAN_JAVA_TIMEOUT.") from None
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(2)  # it may still be writing why
             errors.seek(0)
-            raise CsanError(f"Java failed ({errors.readline().strip()[:200] or reason(error)}).") from error
+            ended = f"status {process.returncode}" if process.returncode else reason(error)
+            raise CsanError(f"Java failed ({_cause(errors.read()) or ended}).") from error
         finally:
             timer.cancel()
             process.kill()

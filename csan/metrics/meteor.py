@@ -9,8 +9,9 @@ from csan.metrics.java import running, scorer_folder, time_limit
 
 def meteor(candidates: Sequence[str], references: Sequence[Sequence[str]]) -> tuple[float, np.ndarray]:
     """The corpus score, which pools statistics and is not a mean, and each image's. Takes tokenised text."""
-    jar = scorer_folder() / "meteor" / "meteor-1.5.jar"
-    arguments = ["-Xmx2G", "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"]
+    home = scorer_folder() / "meteor"
+    arguments = ["-Xmx2G", "-jar", str(home / "meteor-1.5.jar"), "-", "-", "-stdio", "-l", "en", "-norm"]
+    arguments += ["-a", str(home / "data" / "paraphrase-en.gz")]  # its own search fails on a path with a space
     with running(arguments, time_limit(180 + 0.05 * len(candidates))) as process:
         assert process.stdin and process.stdout
         write, read = process.stdin, process.stdout.readline

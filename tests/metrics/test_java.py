@@ -1,6 +1,7 @@
 """METEOR and SPICE. SPICE's own program cannot run without CoreNLP, so a script stands in for Java there."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -29,12 +30,15 @@ def java(tmp_path, monkeypatch):
     return install
 
 
-def test_meteor_keeps_captions_paired_in_any_locale_and_leaves_no_files(monkeypatch):
-    before = sorted((scorer_folder() / "meteor").rglob("*.*[!c]"))
+def test_meteor_keeps_captions_paired_in_any_locale_and_folder_and_leaves_no_files(monkeypatch):
+    home = Path("My Programs").absolute()
+    shutil.copytree(scorer_folder() / "meteor", home / "meteor")
+    monkeypatch.setattr("csan.metrics.meteor.scorer_folder", lambda: home)
+    before = sorted(home.rglob("*"))
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Duser.language=de -Duser.country=DE")
     found = score([CANDIDATES[0].replace(" rides", "\r\nrides"), *CANDIDATES[1:]], REFERENCES, ["meteor"])
     assert found.corpus == pytest.approx({"METEOR": 0.32263273})
-    assert sorted((scorer_folder() / "meteor").rglob("*.*[!c]")) == before
+    assert sorted(home.rglob("*")) == before
 
 
 @posix
@@ -68,9 +72,17 @@ def test_a_hanging_java_is_stopped_and_leaves_no_child(csan, java, monkeypatch):
 
 
 @posix
-def test_a_failing_java_is_quoted(csan, java):
-    java("sys.exit('Could not reserve enough space')")
-    assert "Could not reserve enough space" in csan.error("score", *write_case(), "--metrics", "meteor")
+@pytest.mark.parametrize(
+    ("said", "cause"),
+    [
+        ("Picked up JAVA_TOOL_OPTIONS: -x\nCould not reserve enough space", "(Could not reserve enough space)"),
+        ("Loading\njava.lang.OutOfMemoryError: heap\n\tat a.b\nLoading", "(java.lang.OutOfMemoryError: heap)"),
+        ("java.lang.RuntimeException\n\tat a.b\nCaused by: java.io.IOException: no\n\t... 3 more", "IOException: no)"),
+    ],
+)
+def test_a_failing_java_is_quoted(csan, java, said, cause):
+    java(f"sys.exit({said!r})")
+    assert cause in csan.error("score", *write_case(), "--metrics", "meteor")
 
 
 @posix
