@@ -10,6 +10,9 @@ from csan.console import plain
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"} | {each: "\\" + each for each in "&%$#_{}"}
+_LATEX |= {"`": r"\textasciigrave{}"} | {each: f"{{{each}}}" for each in "[]*"}  # or \\ takes them as its own
+# An underscore inside a word, as in batch_size, is no markup.
+_MARKDOWN = re.compile(r"[\\|<>*`\[\]~$]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
 
 
 class TextTable(NamedTuple):
@@ -30,7 +33,7 @@ def spreadsheet_text(value: object) -> object:
 
 def markdown(tables: Sequence[TextTable]) -> str:
     def text(cell: str) -> str:
-        return re.sub(r"[\\|<>*`\[\]]", r"\\\g<0>", plain(cell))
+        return _MARKDOWN.sub(r"\\\g<0>", plain(cell).strip())
 
     blocks = []
     for title, header, rows, left in tables:
@@ -45,7 +48,7 @@ def comma_separated(tables: Sequence[TextTable]) -> str:
     out = io.StringIO()
     columns = list(dict.fromkeys(["table", *(name for table in tables for name in table.header)]))
     writer = csv.DictWriter(out, columns, lineterminator="\n")
-    writer.writeheader()
+    writer.writerow({name: spreadsheet_text(name) for name in columns})
     for title, header, rows, _ in tables:
         for row in rows:
             writer.writerow(dict(zip(["table", *header], map(spreadsheet_text, [title, *row]), strict=True)))
@@ -56,7 +59,7 @@ def latex(tables: Sequence[TextTable]) -> str:
     """Needs the booktabs package."""
 
     def text(cell: str) -> str:
-        return plain(cell).translate(str.maketrans(_LATEX))
+        return re.sub("-(?=-)", "-{}", plain(cell).translate(str.maketrans(_LATEX)))
 
     lines = []
     for title, header, rows, left in tables:

@@ -110,7 +110,7 @@ def test_swapping_an_input_costs_only_what_the_second_pass_reads(csan, toy):
 
 def test_labels_stay_text_in_every_format():
     tables = [TextTable("50% & more", ["model", "gain"], [["=a|b_<c>", "-1.5"]], 1)]
-    assert r"| =a\|b_\<c\> | -1.5 |" in markdown(tables)
+    assert r"| =a\|b\_\<c\> | -1.5 |" in markdown(tables)
     assert comma_separated(tables).endswith("'=a|b_<c>,-1.5\n")
     assert r"\caption{50\% \& more}" in latex(tables)
     assert r"=a\textbar{}b\_\textless{}c\textgreater{} & -1.5 \\" in latex(tables)
