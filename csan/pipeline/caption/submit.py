@@ -10,11 +10,14 @@ from pathlib import Path
 
 from csan import console
 from csan.data.feature_file import FeatureFile
+from csan.data.fingerprint import IMPORTED
 from csan.data.matching import coco_number
 from csan.data.results import results_bytes
 from csan.errors import CsanError, abbreviate
-from csan.files import atomic, read_json
+from csan.files import read_json
+from csan.model_file import check_features
 from csan.models.options import DecodeOptions
+from csan.outputs import claim
 from csan.pipeline.caption.stage import load_models
 from csan.project.settings import Settings
 
@@ -22,7 +25,13 @@ SERVER_IMAGES = {"val2014": 40_504, "test2014": 40_775}
 
 
 def submit(
-    features: Sequence[Path], infos: Sequence[Path], names: Sequence[str], method: str, output: Path, settings: Settings
+    features: Sequence[Path],
+    infos: Sequence[Path],
+    names: Sequence[str],
+    method: str,
+    output: Path,
+    settings: Settings,
+    overwrite: bool = True,
 ) -> None:
     if not re.fullmatch(r"[A-Za-z0-9-]+", method):
         raise CsanError(f"--name goes into the server's file names, so it takes letters, digits and -, not '{method}'.")
@@ -43,7 +52,18 @@ def submit(
             )
 
     models, options = load_models(names, settings), settings.get(DecodeOptions)
-    with atomic(output) as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as archive:
+    for file in files:
+        if models.info.extractor.name == IMPORTED != file.extractor.name:
+            raise CsanError(
+                f"{models.paths[0]} was trained on imported features, and {file.path} holds {file.extractor.name}'s.\n"
+                "Import these images from the same release: csan import test2014_36.tsv NEW.h5"
+            )
+        check_features(models.info, file, models.paths[0])
+    with (
+        claim(output, [*features, *infos, *models.paths], overwrite) as claimed,
+        claimed.writing() as temporary,
+        zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as archive,
+    ):
         for subset, (info, numbers) in wanted.items():
             captions: dict[int, str] = {}
             for file in files:
@@ -54,6 +74,7 @@ def submit(
             _check_loads(info, content)
             archive.writestr(f"captions_{subset}_{method}_results.json", content)
     console.note(f"Wrote {output}: {', '.join(f'{len(n):,} captions for {s}' for s, (_, n) in wanted.items())}.")
+    console.note("The site that ran COCO's caption test server has closed, and csan knows of no successor.")
 
 
 def _image_set(path: Path) -> tuple[str, tuple[Path, list[int]]]:
