@@ -1,57 +1,20 @@
 """The command line: parse, call one stage, print. Stages are imported when they run, so --help is quick."""
 
-# ruff: noqa: I001
-import gc
-import io
-import signal
 import sys
-import time
 
-from csan import console, ranks
-from csan.cli import data, training, captions, scores, tools  # noqa: F401  (each adds its commands, in this order)
-from csan.cli.app import app
-from csan.device import prefer_huge_pages
-from csan.errors import CsanError, reason
-
-_INTERRUPTED = 130
-_NO_MEMORY = ("out of memory", "can't allocate memory")
-_LOST_PEER = ("gloo", "Connection")
+from csan import ranks
+from csan.cli import interrupts
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    console.speak()
-    prefer_huge_pages()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Docker and Slurm stop a job as Ctrl-C does
-    # Reading COCO's captions makes millions of lists, and at its usual pace the collector walks them again and again.
-    gc.set_threshold(200_000)
+    interrupts.handle(speak=ranks.is_first())
     try:
-        app(prog_name="csan")
-    except SystemExit as stop:
-        if stop.code == _INTERRUPTED:
-            console.note("Stopped. Run the same command again to go on.")
-        raise
-    except CsanError as error:
-        _fail(str(error))
-    except OSError as error:
-        _fail(f"{error.filename or 'A file operation failed'}: {reason(error)}.")
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError) or any(sign in str(error) for sign in _NO_MEMORY):
-            _fail("Out of memory. Lower --batch-size, --width or --beam-size, and run it again.")
-        if ranks.size() > 1 and any(sign in str(error) for sign in _LOST_PEER):
-            _fail("Another process of this job has stopped. Run the same command again to go on.")
-        raise
-    finally:
-        ranks.leave()
+        from csan.cli.commands import run
 
-
-def _fail(message: str) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    if not ranks.is_first():
-        # If the first process has met the same fault, it speaks for all and the launcher ends this one.
-        time.sleep(5)
-        message = f"In process {ranks.rank()}: {message}"
-    print("Error:", "\n".join(map(console.plain, message.split("\n", 1))), file=sys.stderr)
-    sys.exit(1)
+        run()
+    except (KeyboardInterrupt, SystemExit) as stop:
+        if isinstance(stop, SystemExit) and stop.code != interrupts.INTERRUPTED:
+            raise
+        if ranks.is_first():
+            print(interrupts.STOPPED, file=sys.stderr)
+        sys.exit(interrupts.INTERRUPTED)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from csan.cli.app import app
+from csan.cli.commands import app
 from csan.device import Compute
 from csan.errors import CsanError
 from csan.pipeline.tools import deep_checks
