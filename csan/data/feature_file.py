@@ -13,7 +13,7 @@ import numpy as np
 
 from csan import console
 from csan.data.fingerprint import Fingerprint
-from csan.data.hdf5 import HDF5_ERRORS, open_hdf5, own_dataset, text_attribute
+from csan.data.hdf5 import HDF5_ERRORS, open_hdf5, own_dataset, read_texts, text_attribute
 from csan.data.regions import MAX_REGIONS, MAX_WIDTH, Regions
 from csan.errors import CsanError, check_version, reason
 from csan.files import digest, file_stamp, memo_path, read_cached, real_path, remember
@@ -68,8 +68,8 @@ class FeatureFile:
         # A few bytes of HDF5 can declare a dataset of any size.
         if any(dataset.nbytes > self.path.stat().st_size for dataset in data.values()):
             raise self._damaged("it is smaller than its datasets")
-        self.ids: list[str] = data["ids"].asstr()[:].tolist()
-        self.hashes: list[str] = data["hashes"].asstr()[:].tolist()
+        self.ids = read_texts(data["ids"], self.path)
+        self.hashes = read_texts(data["hashes"], self.path)
         self.offsets: np.ndarray = data["offsets"][:]
         self.checksums: np.ndarray = data["checksums"][:]
         total, self.width = data["features"].shape
@@ -80,7 +80,22 @@ class FeatureFile:
             raise self._damaged("an image has no regions")
         if counts.max() > MAX_REGIONS or self.width > MAX_WIDTH:
             raise CsanError(f"{self.path} passes the limit of {MAX_REGIONS:,} regions x {MAX_WIDTH:,} an image.")
+        self._check_layout(file, total)
         self._read_folders(file)
+
+    def _check_layout(self, file: h5py.File, total: int) -> None:
+        """Checksums cover bytes, and not how they are to be read."""
+        expected = {
+            "features": ((total, self.width), np.float16),
+            "boxes": ((total, 4), np.float32),
+            "scores": ((total,), np.float32),
+            "labels": ((total,), np.int32),
+            "sizes": ((len(self), 2), np.int32),
+        }
+        for name, layout in expected.items():
+            dataset = own_dataset(file, name)
+            if (dataset.shape, dataset.dtype) != layout:
+                raise self._damaged(f"its {name} have the wrong shape or type")
 
     def _read_folders(self, file: h5py.File) -> None:
         first, several = text_attribute(file, "photo_folder"), text_attribute(file, "photo_folders")
@@ -157,8 +172,11 @@ class FeatureFile:
     def regions(self, row: int) -> Regions:
         features, file = self.features(row), self._handles()[0]
         span = slice(self.offsets[row], self.offsets[row + 1])
-        boxes, scores, labels = (own_dataset(file, name)[span] for name in ("boxes", "scores", "labels"))
-        width, height = own_dataset(file, "sizes")[row].tolist()
+        try:
+            boxes, scores, labels = (own_dataset(file, name)[span] for name in ("boxes", "scores", "labels"))
+            width, height = own_dataset(file, "sizes")[row].tolist()
+        except HDF5_ERRORS as error:
+            raise self._damaged(reason(error)) from error
         return Regions(features, boxes, scores, labels, (width, height))
 
     def close(self) -> None:

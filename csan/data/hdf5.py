@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 
 from csan.errors import CsanError
 
-HDF5_ERRORS = (OSError, KeyError, ValueError, TypeError, RuntimeError)
+HDF5_ERRORS = (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError)
 _HEAP = b"GCOL\x01"
 _HEAP_OBJECT = struct.Struct("<H6xQ")  # its index and size; the heap's own header is as long
 
@@ -72,3 +73,13 @@ def text_attribute(file: h5py.File, name: str) -> str | None:
     if not h5py.check_string_dtype(stored.dtype) or stored.shape != ():
         raise TypeError(f"its '{name}' is not text")
     return str(file.attrs[name])
+
+
+def read_texts(dataset: h5py.Dataset, path: Path) -> list[str]:
+    """A dataset of the file `path`. HDF5 allocates whatever length each text claims, so those are checked first."""
+    text = h5py.check_string_dtype(dataset.dtype)
+    if text and text.length is None and (offset := dataset.id.get_offset()) is not None:
+        lengths = np.fromfile(path, "<u4", 4 * dataset.size, offset=offset)[::4]  # each is followed by its address
+        if lengths.sum(dtype=np.int64) > path.stat().st_size:
+            raise OSError("its texts are longer than the file")
+    return dataset.asstr()[:].tolist()

@@ -95,6 +95,25 @@ def test_a_file_cannot_reach_outside_itself(path, name, way):
         file.regions(0)
 
 
+@pytest.mark.parametrize("name", ["features", "boxes"])
+def test_a_flipped_byte_order_is_damage(path, name):
+    with h5py.File(path, "r+") as file:
+        values = file.pop(name)[:]
+        file[name] = values.view(values.dtype.newbyteorder())
+    with pytest.raises(CsanError, match=f"{name} have the wrong shape or type"):
+        FeatureFile(path)
+
+
+def test_a_flipped_length_of_an_id_allocates_nothing(path):
+    with h5py.File(path) as file:
+        offset = file["ids"].id.get_offset()
+    content = bytearray(path.read_bytes())
+    content[offset + 3] ^= 0x80
+    path.write_bytes(content)
+    with pytest.raises(CsanError, match="longer than the file"):
+        FeatureFile(path)
+
+
 def test_a_declared_size_allocates_nothing(path):
     with h5py.File(path, "r+") as file:
         del file["offsets"]
