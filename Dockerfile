@@ -42,7 +42,7 @@ RUN if [ "$SPICE" = yes ]; then \
 COPY pyproject.toml README.md LICENSE /tmp/source/
 COPY csan /tmp/source/csan
 # hadolint ignore=DL3013
-RUN python -m pip install --quiet --no-cache-dir "/tmp/source[java,tensorboard]" \
+RUN python -m pip install --quiet --no-warn-conflicts --no-cache-dir "/tmp/source[java,tensorboard]" \
     && rm -rf /tmp/source \
     && useradd --uid 1000 csan \
     && install -d -m 1777 /data /weights

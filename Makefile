@@ -4,7 +4,12 @@ PYTHON ?= python3
 ENV ?= .venv
 BIN := $(ENV)/bin
 
-.PHONY: demo test lint install
+# conda-forge's Detectron2 lists an old formatter that it never imports, which pip would report as an error.
+PIP := $(BIN)/python -m pip install --quiet --no-warn-conflicts
+CREATE = $(CONDA) env create --yes --quiet --prefix "$(abspath $(ENV))" --file
+LOWEST := .venv-lowest
+
+.PHONY: demo test test-lowest lint install
 
 demo: install
 	$(BIN)/csan demo
@@ -12,6 +17,13 @@ demo: install
 
 test: $(ENV)/.dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+
+# The oldest release of each dependency that pyproject.toml allows. Needs a PYTHON that those have wheels for.
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python -m pip install --quiet uv hypothesis playwright pytest pytest-xdist
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[java,tensorboard]'
+	$(LOWEST)/bin/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 lint: $(ENV)/.dev
 	$(BIN)/ruff check .
@@ -24,7 +36,10 @@ install: $(ENV)/.installed
 $(ENV)/.created:
 ifneq ($(CONDA),)
 	@echo "Using $(notdir $(CONDA)) to make $(ENV), with Detectron2."
-	$(CONDA) env create --yes --quiet --prefix "$(abspath $(ENV))" --file environment.yml
+	@if nvidia-smi -L >/dev/null 2>&1; then \
+	  $(CREATE) environment-cuda.yml && exit; \
+	  echo "No CUDA build could be installed for this NVIDIA driver, so any build will do. See: csan doctor"; \
+	fi; $(CREATE) environment.yml
 else
 	@echo "Using a venv in $(ENV), without Detectron2, which needs micromamba, mamba or conda."
 	$(PYTHON) -m venv $(ENV)
@@ -32,9 +47,9 @@ endif
 	@touch $@
 
 $(ENV)/.installed: pyproject.toml $(ENV)/.created
-	$(BIN)/python -m pip install --quiet --editable .
+	$(PIP) --editable .
 	@touch $@
 
 $(ENV)/.dev: pyproject.toml $(ENV)/.created
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(PIP) --editable '.[dev]'
 	@touch $@ $(ENV)/.installed

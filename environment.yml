@@ -5,5 +5,5 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11,<3.13
-  - detectron2  # brings the PyTorch that it was built with; the solver takes a CUDA build where it finds a driver
+  - detectron2  # brings the PyTorch that it was built with
   - pip

@@ -1,0 +1,9 @@
+# environment.yml for a machine with an NVIDIA driver, where the solver may otherwise take the CPU build.
+name: csan
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11,<3.13
+  - detectron2=*=cuda*
+  - pip
