@@ -26,7 +26,7 @@ class Grid(Network):
                 f"{self._folder} is a NaFlex model, which takes patches in place of a photo. "
                 "Use one of a fixed size, such as --weights google/siglip2-base-patch16-224."
             )
-        if self.model.main_input_name != "pixel_values":
+        if "pixel_values" not in inputs:
             raise CsanError(f"{self._folder} is not a vision backbone. Try --weights facebook/dinov2-small.")
 
     def __call__(self, pixels: Tensor) -> list[Detections]:

@@ -9,7 +9,6 @@ from typing import Any
 
 from csan import console
 from csan.data.fingerprint import Fingerprint
-from csan.data.regions import MAX_REGIONS
 from csan.errors import CsanError
 from csan.options import Options, flag, option
 from csan.registry import Registry, Spec
@@ -89,9 +88,8 @@ class ExtractOptions(Options):
         low, high = region_range(str(settings["regions"]))
         if name == "grid" and not (low == high == math.isqrt(high) ** 2 <= _MOST_CELLS):
             raise CsanError(f"A grid needs a square number of --regions up to {_MOST_CELLS}, such as 36 or 49.")
-        most = _MOST_BOXES if EXTRACTORS[name].built_in else MAX_REGIONS
-        if name != "grid" and high > most:
-            raise CsanError(f"{name} keeps at most {most} --regions.")
+        if name != "grid" and EXTRACTORS[name].built_in and high > _MOST_BOXES:
+            raise CsanError(f"{name} keeps at most {_MOST_BOXES} --regions.")
         return settings
 
     def own_options(self, name: str, inherited: Fingerprint | None = None) -> dict[str, Any]:

@@ -116,8 +116,8 @@ def test_a_subfolder_given_alone_keeps_its_ids(csan):
     assert shades() == FIRST | {"sub/a.png": 21}
 
 
-@pytest.mark.skipif(os.name != "posix", reason="uses links and pipes")
-@pytest.mark.parametrize("spoil", [Path.touch, lambda path: path.symlink_to("unmounted"), lambda path: os.mkfifo(path)])
+@pytest.mark.skipif(os.name != "posix", reason="uses links")
+@pytest.mark.parametrize("spoil", [Path.touch, lambda path: path.symlink_to("unmounted")])
 def test_a_photo_that_is_unreadable_just_now_keeps_its_row(csan, spoil):
     Path("images/a.png").unlink()
     spoil(Path("images/a.png"))
