@@ -48,7 +48,7 @@ def file_target(path: Path) -> Path:
 def hidden_beside(target: Path, ending: str) -> Path:
     """A name for a working file of `target`. A long name is shortened, so that the ending fits too."""
     name = target.name if len(os.fsencode(target.name)) <= _LONGEST_NAME else digest(target.name)
-    return target.with_name(f".{name}.{ending}")
+    return target.parent / f".{name}.{ending}"
 
 
 def already_exists(path: Path) -> CsanError:
