@@ -54,10 +54,11 @@ def test_each_photo_is_extracted_and_scored_once(csan, backbone):
     )
     Path("site").mkdir()
     Path("site/sitecustomize.py").write_text(
-        "import sys\n"
+        "import sys, traceback\n"
         "def note(event, given):\n"
         "    photo = event == 'open' and str(given[0]).endswith('.png')\n"
-        "    if photo and 'Image' in sys._getframe(1).f_code.co_filename:\n"
+        "    callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))\n"
+        "    if photo and '_decode' in callers:\n"
         "        print(given[0], file=open('decoded.log', 'a'), flush=True)\n"
         "sys.addaudithook(note)\n"
     )

@@ -47,7 +47,7 @@ class Detr(Network):
                 cells, mask = forward(*given, **named)[-1]
             return [(cells.float(), mask)]
 
-        resnet.forward = last_stage  # type: ignore[method-assign]
+        resnet.forward = last_stage
 
     def input_size(self, width: int, height: int) -> tuple[int, int]:
         # Small photos are not enlarged: time grows with the pixels.
