@@ -57,8 +57,7 @@ def test_each_photo_is_extracted_and_scored_once(csan, backbone):
         "import sys, traceback\n"
         "def note(event, given):\n"
         "    photo = event == 'open' and str(given[0]).endswith('.png')\n"
-        "    callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))\n"
-        "    if photo and '_decode' in callers:\n"
+        "    if photo and '_decode' in (f.f_code.co_name for f, _ in traceback.walk_stack(sys._getframe())):\n"
         "        print(given[0], file=open('decoded.log', 'a'), flush=True)\n"
         "sys.addaudithook(note)\n"
     )
