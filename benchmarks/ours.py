@@ -16,12 +16,11 @@ from csan.device import Compute
 from csan.extract.choice import choose
 from csan.extract.extractor import Extractor
 from csan.extract.options import ExtractOptions
-from csan.inference.generation import generate
 from csan.metrics.scores import score
 from csan.models import layers
 from csan.models.options import DecodeOptions, ModelOptions
-from csan.models.teacher import PackedCaptions
-from csan.models.two_pass import TwoPass
+from csan.models.packed import PackedCaptions
+from csan.models.two_pass import TwoPass, decode
 from csan.project.train_options import TrainOptions
 from csan.training import update
 from csan.training.examples import Batch
@@ -51,11 +50,11 @@ class _Pacer:
                 self.own = self.lengths[rows.select(slice(None)).slot if by_slot else rows.image]
             return step(inputs, state, memory, rows)
 
-        def paced_logits(output: torch.Tensor) -> torch.Tensor:
+        def paced_logits(*given: Any) -> torch.Tensor:
             if self.own is None:
-                return logits(output)
+                return logits(*given)
             own, self.own, self.written = self.own, None, self.written + 1
-            return w.end_on_time(logits(output), EOS, self.written - 1, own)
+            return w.end_on_time(logits(*given), EOS, self.written - 1, own)
 
         vars(base).update(step=paced_step, logits=paced_logits)
 
@@ -95,10 +94,9 @@ def beam(load: w.Workload, compute: Compute) -> Work:
 
     def search(_: int) -> None:
         pacer.start(lengths.to(compute.device))
-        written = generate(
-            [(model, 1.0)], RegionBatch(load.features, None), DecodeOptions(beam_size=3), compute, drafts=False
-        )
-        assert [each.captions[0].index(EOS) for each in written] == lengths.tolist()
+        with compute.autocast():
+            found = decode([(model, 1.0)], RegionBatch(load.features, None).to(compute.device), DecodeOptions(3)).found
+        assert [each[0].index(EOS) for each in found.words.tolist()] == lengths.tolist()
 
     return search
 

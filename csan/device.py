@@ -60,10 +60,15 @@ class Compute:
     def autocast(self) -> "torch.autocast":
         import torch
 
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+        # Autocast's cache would keep a cast that was made without gradients, and that weight would stop training.
+        return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16, cache_enabled=False)
+
+    @property
+    def dtype_name(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
 
     def __str__(self) -> str:
-        return f"{self.device}, {str(self.dtype).removeprefix('torch.')}"
+        return f"{self.device}, {self.dtype_name}"
 
 
 def prefer_huge_pages() -> None:

@@ -19,7 +19,8 @@ from csan.data.options import DataOptions
 from csan.data.vocabulary import Vocabulary
 from csan.errors import CsanError, check_version, reason
 from csan.files import atomic
-from csan.models.options import DecodeOptions, ModelOptions
+from csan.models.options import BASES, SECOND_PASSES, DecodeOptions, ModelOptions
+from csan.registry import MissingPlugin
 
 if TYPE_CHECKING:
     import torch
@@ -27,7 +28,8 @@ if TYPE_CHECKING:
     from csan.models.two_pass import TwoPass
 
 FORMAT = "csan-model"
-VERSION = 1
+VERSION = 2
+_INDEX = "index/"  # before the names of the arrays that are not weights
 Arrays = Mapping[str, np.ndarray]
 
 
@@ -41,10 +43,13 @@ class ModelInfo:
     fusion: float = 0.0  # the base's share of each word's probability, as chosen on validation
     training: dict[str, Any] = field(default_factory=dict)  # the settings, for the record
     length_penalty: float = 0.0
+    consensus: bool = False
+    drafts: dict[str, str] | None = None  # their source, if the second pass was not trained on its base's
 
     def decoding(self, options: DecodeOptions) -> DecodeOptions:
-        """`options`, with this model's length penalty unless they have their own."""
-        return replace(options, length_penalty=self.length_penalty) if options.length_penalty is None else options
+        """`options`, with this model's defaults where they have no choice of their own."""
+        unset = [name for name in ("length_penalty", "consensus") if getattr(options, name) is None]
+        return replace(options, **{name: getattr(self, name) for name in unset})
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -111,8 +116,22 @@ def as_arrays(tensors: Mapping[str, "torch.Tensor"]) -> dict[str, np.ndarray]:
     return {name: tensor.detach().cpu().contiguous().numpy() for name, tensor in tensors.items()}
 
 
-def save_model(path: Path, info: ModelInfo, weights: Arrays) -> None:
-    write_arrays(path, FORMAT, VERSION, {**asdict(info), "tokeniser": tokens.NAME}, weights)
+def save_model(path: Path, info: ModelInfo, weights: Arrays, index: Arrays | None = None) -> None:
+    header = asdict(info) | {
+        "options": info.options.flat(),
+        "extractor": info.extractor.record(),
+        "tokeniser": tokens.NAME,
+    }
+    arrays = {**weights, **{_INDEX + name: array for name, array in (index or {}).items()}}
+    write_arrays(path, FORMAT, VERSION, header, arrays)
+
+
+def is_safetensors(path: Path) -> bool:
+    try:
+        with safetensors.safe_open(path, "numpy"):
+            return True
+    except (safetensors.SafetensorError, OSError):
+        return False
 
 
 def model_digest(path: Path) -> str:
@@ -122,9 +141,16 @@ def model_digest(path: Path) -> str:
 def read_info(path: Path) -> ModelInfo:
     """Everything but the weights, without importing torch."""
     header = read_header(path, FORMAT, VERSION)
+    if header.get("tokeniser", tokens.NAME) != tokens.NAME:
+        raise CsanError(
+            f"{path} splits words with the tokeniser {header['tokeniser']!r}, and this csan has only "
+            f"'{tokens.NAME}'. Upgrade csan."
+        )
     try:
+        BASES.needed_by(path, header["options"]["base"])
+        SECOND_PASSES.needed_by(path, header["options"]["second_pass"])
         return ModelInfo(
-            ModelOptions(**header["options"]),
+            ModelOptions.of(header["options"]),
             [str(word) for word in header["words"]],
             int(header["feature_width"]),
             DataOptions(max_length=header["max_length"]).max_length,
@@ -132,9 +158,21 @@ def read_info(path: Path) -> ModelInfo:
             DecodeOptions(fusion=header["fusion"]).fusion or 0.0,
             dict(header["training"]),
             DecodeOptions(length_penalty=header.get("length_penalty")).length_penalty or 0.0,
+            DecodeOptions(consensus=header.get("consensus")).consensus or False,
+            _draft_source(header.get("drafts")),
         )
-    except (KeyError, TypeError, ValueError, CsanError) as error:
+    except MissingPlugin:
+        raise
+    except (KeyError, TypeError, ValueError, AttributeError, CsanError) as error:
         raise damaged(path, reason(error)) from error
+
+
+def _draft_source(stored: Any) -> dict[str, str] | None:
+    if stored is not None and not (
+        {"kind", "name"} <= stored.keys() and all(isinstance(v, str) for v in stored.values())
+    ):
+        raise ValueError("its source of drafts is not one that csan describes")
+    return stored
 
 
 def check_features(info: ModelInfo, features: FeatureFile, model: object) -> None:
@@ -149,24 +187,43 @@ def check_features(info: ModelInfo, features: FeatureFile, model: object) -> Non
 
 def count_weights(path: Path, prefix: str = "") -> int:
     with safetensors.safe_open(path, "numpy") as file:
-        return sum(
-            math.prod(file.get_slice(name).get_shape()) for name in file.offset_keys() if name.startswith(prefix)
-        )
+        names = [name for name in file.offset_keys() if name.startswith(prefix) and not name.startswith(_INDEX)]
+        return sum(math.prod(file.get_slice(name).get_shape()) for name in names)
 
 
 def read_weights(path: Path) -> dict[str, np.ndarray]:
-    return read_arrays(path, FORMAT, VERSION)[1]
+    return {name: array for name, array in read_arrays(path, FORMAT, VERSION)[1].items() if not name.startswith(_INDEX)}
+
+
+def read_index_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Those of the index that was exported with the model; none if there is none."""
+    read_header(path, FORMAT, VERSION)
+    with safetensors.safe_open(path, "numpy") as file:
+        if not any(name.startswith(_INDEX) for name in file.offset_keys()):
+            return {}
+    arrays = read_arrays(path, FORMAT, VERSION)[1]
+    return {name.removeprefix(_INDEX): array for name, array in arrays.items() if name.startswith(_INDEX)}
 
 
 def load_model(path: Path, device: "torch.device") -> tuple[ModelInfo, "TwoPass"]:
     """The network in float32, ready to decode."""
     import torch
 
-    info, weights = read_info(path), read_weights(path)
+    info = read_info(path)
+    weights = {name: torch.tensor(array) for name, array in read_weights(path).items()}
+    weights = {name: each.float() if each.is_floating_point() else each for name, each in weights.items()}
+    # csan's own models are built empty, so that sizes in a header allocate nothing. A plugin's is built for real,
+    # which keeps its tied weights tied and makes the buffers that it does not store.
+    empty = all(spec.built_in for spec in info.options.specs)
     try:
-        with torch.device("meta"):  # sizes in a header must not allocate anything
+        with torch.device("meta" if empty else "cpu"), torch.random.fork_rng([]):
             model = info.build()
-        model.load_state_dict({name: torch.tensor(array).float() for name, array in weights.items()}, assign=True)
+        model.load_state_dict(weights, assign=empty)
     except RuntimeError as error:
-        raise damaged(path, "its weights do not fit its settings") from error
+        if empty:
+            raise damaged(path, "its weights do not fit its settings") from error
+        raise CsanError(
+            f"The weights in {path} do not fit the plugin's code as it is now. "
+            "Give --plugin the version that trained it, or train again."
+        ) from error
     return info, model.to(device).eval()

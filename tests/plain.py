@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import cat, sigmoid, tanh
 
+from csan.data.vocabulary import BOS, EOS, UNK
+
 
 def linear(layer, x):
     return F.linear(x, layer.weight, layer.bias)
@@ -57,8 +59,8 @@ def butd(m, v, previous):
         yield attend(m.reflect, h1, history) if hasattr(m, "reflect") else h2, h2, u
 
 
-def multi_head(queries, keys, values):
-    heads = zip(*(each.chunk(8, 1) for each in (queries, keys, values)), strict=True)
+def multi_head(queries, keys, values, count=8):
+    heads = zip(*(each.chunk(count, 1) for each in (queries, keys, values)), strict=True)
     return cat([(q @ k.T / math.sqrt(q.shape[1])).softmax(1) @ v for q, k, v in heads], 1)
 
 
@@ -100,7 +102,41 @@ def adaptive(m, v, previous):
         yield tanh(linear(m.combine, alpha[0] * s + alpha[1:] @ u + q)), h, u
 
 
-BASES = {"butd": butd, "rdn": butd, "aoanet": aoanet, "adaptive": adaptive}
+def position(t, width):
+    rates = [1e-4 ** (i / (width // 2 - 1)) for i in range(width // 2)]
+    return torch.tensor([f(t * rate) for f in (math.sin, math.cos) for rate in rates], dtype=torch.float64)
+
+
+def transformer(m, v, previous):
+    """With no cache: each step runs the whole prefix again, and a word sees only those up to itself."""
+
+    def block(layer, x, f):
+        return x + linear(layer.out, f(linear(layer.into, layer.norm(x))))
+
+    def causal(projected):
+        q, k, values = projected.chunk(3, 1)
+        return cat([multi_head(q[i : i + 1], k[: i + 1], values[: i + 1], 4) for i in range(len(q))])
+
+    u = linear(m.region_layer, v).relu()
+    for layer in m.encoder:
+        u = block(layer.feed_forward, block(layer.own, u, lambda z: multi_head(*z.chunk(3, 1), 4)), torch.relu)
+    u = m.encoder_norm(u)
+    for t in range(1, len(previous) + 1):
+        x = torch.stack(
+            [
+                m.embedding.weight[word] * m.width**0.5 + position(i, m.width).to(u)
+                for i, word in enumerate(previous[:t])
+            ]
+        )
+        for layer in m.decoder:
+            regions = linear(layer.region_key_value, u).chunk(2, 1)
+            x = block(layer.cross, block(layer.own, x, causal), lambda q, regions=regions: multi_head(q, *regions, 4))
+            x = block(layer.feed_forward, x, torch.relu)
+        output = m.decoder_norm(x)[-1]
+        yield output, output, u
+
+
+BASES = {"butd": butd, "rdn": butd, "aoanet": aoanet, "adaptive": adaptive, "transformer": transformer}
 
 
 def csan(m, draft, summary, u, previous):
@@ -116,6 +152,49 @@ def csan(m, draft, summary, u, previous):
             g = z * s + (1 - z) * v  # (18)
         h4, c4 = cell(m.glstm.weight, m.glstm.bias, cat([g, h3]), h4, c4)  # (20)
         yield h4
+
+
+def csan_copy(m, draft, u, previous):
+    """Yields each step's logits: the vocabulary's, and then by id those of the draft's rare words."""
+    known, count = m.words, len(draft)
+    table = {word: m.embedding.weight[word if word < known else UNK].relu() for word in (*draft, *previous)}
+    x = [table[word] + position(i, m.width).to(u) / 2 for i, word in enumerate(draft)]
+    padded = [0 * x[0]] * 2 + x + [0 * x[0]] * 2
+    words = torch.stack(
+        [m.draft_norm(x[i] + glu(m.window, torch.stack(padded[i : i + 5], 1).flatten())) for i in range(count)]
+    )
+    fixed = linear(m.clstm_summary, words.mean(0)) + linear(m.clstm_image, u.mean(0))
+    clstm, before = cat([m.clstm_word.weight, m.clstm_read.weight, m.clstm_state.weight], 1), [EOS, *draft]
+    before = [BOS if word == EOS else word for word in before]
+    h3, c3, h4, c4 = zeros(m, 4)
+    written = [0.0] * count
+    for last, word in zip([None, *previous], previous, strict=False):
+        place = [(draft[i] == word) * (5 if before[i] == last else 1) for i in range(count)]
+        place = [each / max(sum(place), 1) for each in place]
+        written = [a + b for a, b in zip(written, place, strict=True)]
+        h3, c3 = cell(clstm, fixed, cat([table[word], words.new_tensor(place) @ words, h4]), h3, c3)
+        s, v = attention_aware(m.csaa, h3, words), attention_aware(m.cvaa, h3, u)
+        z = sigmoid(linear(m.gate, cat([s, h3])))
+        h4, c4 = cell(m.glstm.weight, m.glstm.bias, cat([z * s + (1 - z) * v, h3]), h4, c4)
+        query, cues = linear(m.copy_query, h4).split([m.inner, 4])
+        mass = dict.fromkeys(draft, 0)
+        for i in range(count):
+            two = i > 0 and before[i] == draft[i - 1] == word and before[i - 1] == last
+            score = query @ linear(m.copy_key, words[i]) / m.inner**0.5
+            score = score + cues @ cues.new_tensor([1, before[i] == word, two, min(written[i], 1)])
+            mass[draft[i]] = mass[draft[i]] + score.exp() / max(draft.count(EOS), 1)
+        logits = linear(m.output, h4)
+        rare = {each: logits[UNK] + mass[each].log() for each in mass if each >= known}
+        yield torch.stack([logits[each] + (mass[each].log1p() if each in mass else 0) for each in range(known)]), rare
+
+
+def copy_cross_entropy(steps, targets, smoothing):
+    total = 0
+    for (logits, rare), target in zip(steps, targets, strict=True):
+        whole, each = torch.stack([*logits, *rare.values()]).logsumexp(0), smoothing / (len(logits) - 1)
+        log_p = (rare[target] if target in rare else logits[target]) - whole
+        total = total - (1 - smoothing - each) * log_p - each * (logits - whole).sum()
+    return total
 
 
 def caag(m, draft, base_summaries):

@@ -14,15 +14,15 @@ from csan.extract.extractor import Extractor
 from csan.model_file import read_info
 from csan.pipeline.experiments.study_file import read_study
 from csan.pipeline.tools.scenes import draw_scenes
-from csan.project.runs import STARTER
+from csan.project.models import STARTERS
 
 ROOT = Path(__file__).parent.parent
 
 
 def test_it_is_small_and_is_what_its_recipe_makes():
     (table,) = read_study(ROOT / "studies" / "starter.toml")
-    assert table.rows[0].settings.items() <= read_info(STARTER).training.items()
-    assert STARTER.stat().st_size <= 20e6
+    assert table.rows[0].settings.items() <= read_info(STARTERS["starter"]).training.items()
+    assert STARTERS["starter"].stat().st_size <= 20e6
 
 
 def test_with_no_run_it_captions_real_photos_and_says_so(csan, data):
@@ -39,7 +39,7 @@ def test_with_no_run_it_captions_real_photos_and_says_so(csan, data):
 
 def test_full_size_photos_are_prepared_as_its_training_photos_were(data):
     """Those were squashed to 224 x 224 and saved as JPEG."""
-    extractor = Extractor(read_info(STARTER).extractor, Compute("cpu", "float32"))
+    extractor = Extractor(read_info(STARTERS["starter"]).extractor, Compute("cpu", "float32"))
     photos = sorted((data / "coco-sample" / "images").iterdir(), key=lambda path: np.divide(*Image.open(path).size))
     for path in (photos[0], photos[-1]):  # the tallest and the widest, where a crop would lose the most
         photo = Image.open(path).convert("RGB")

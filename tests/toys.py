@@ -15,7 +15,7 @@ from csan.data.region_batch import RegionBatch
 from csan.data.regions import Regions
 from csan.data.vocabulary import EOS, SPECIALS
 from csan.models.options import BASES, SECOND_PASSES, ModelOptions
-from csan.models.teacher import PackedCaptions
+from csan.models.packed import PackedCaptions
 from csan.models.two_pass import TwoPass
 from csan.training.examples import Batch
 
@@ -55,7 +55,13 @@ def tiny_model(base="butd", second="csan", words=WORDS, width=8, seed=0, dropout
     """In float64, with weights large enough that every input matters."""
     torch.manual_seed(seed)
     options = ModelOptions(
-        base, second, width, attention_width=5, dropout=dropout, context_dropout=dropout, refiner_layers=2
+        base,
+        second,
+        width,
+        attention_width=5,
+        dropout=dropout,
+        context_dropout=dropout,
+        extra={"refiner_layers": 2, "decoder_layers": 2},
     )
     model = TwoPass(options, words, WIDTH, max_length=2).double().eval()
     for weight in model.parameters():
@@ -83,9 +89,15 @@ def one_image(images, index):
 def decoders(model, images):
     """Each decoder with its memory."""
     projected = model.project(images)
-    yield model.base, model.base.encode(projected)
+    yield model.base, model.encode(projected)
     if model.second:
         yield model.second, model.second.encode(model.draft(projected))
+
+
+def forced_logits(decoder, memory, words):
+    """(len(words), K), for one image's caption."""
+    captions = PackedCaptions.pack([[words]])
+    return decoder.logits(decoder(memory, captions), captions.images, memory)
 
 
 def start(*arguments, prelude="", **more):

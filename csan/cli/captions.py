@@ -16,11 +16,12 @@ Extractor = Annotated[str | None, typer.Option(help="For a model trained on impo
 Weights = Annotated[str | None, typer.Option(help="The extractor's weights, if they have moved.")]
 
 
-@command(*DECODING, example="csan caption photo.jpg\n  csan caption album/ --output captions.csv")
+@command("captions", "splits", *DECODING, example="csan caption photo.jpg\n  csan caption album/ --output captions.csv")
 def caption(
     settings: Settings,
     photos: Annotated[list[Path] | None, typer.Argument(metavar="PHOTO_OR_FOLDER...", help="What to caption.")] = None,
     features: Annotated[Path | None, typer.Option(help="Caption this feature file's images instead.")] = None,
+    split: Annotated[str | None, typer.Option(help="With --features: only train, val or test.")] = None,
     model: Models = None,
     output: Annotated[Path | None, typer.Option(help="Write a .json, .jsonl or .csv file.")] = None,
     format: Annotated[str | None, typer.Option(help="text, json, jsonl, csv, coco, or sidecar (photo.txt).")] = None,
@@ -36,16 +37,19 @@ def caption(
     format = files.choose_format(format or ("json" if json else None), output)
     if bool(photos) == bool(features) or (features and format == "sidecar"):
         raise CsanError("Give photos or a folder to caption, or else --features FEATS.h5 (which has no sidecars).")
+    if split and not features:
+        raise CsanError("--split chooses among the images of --features FEATS.h5. Give that in place of photos.")
     files.check_free(output, overwrite)
     found = list_photos(photos or [])
     todo = files.without_sidecars(found) if format == "sidecar" else found
 
-    from csan.pipeline.caption.stage import caption_photos, caption_rows, load_models
+    from csan.pipeline.caption.stage import caption_photos, caption_rows
+    from csan.project.models import locate_all
 
-    models, failed = load_models(model or [], settings), list[str]()
+    models, failed = locate_all(model, settings.path("run")), list[str]()
     options = ExtractOptions(extractor, weights)
     results = (
-        caption_rows(features, models, settings)
+        caption_rows(features, models, settings, split)
         if features
         else caption_photos(todo, models, options, settings, failed)
     )
@@ -63,7 +67,9 @@ def explain(
     settings: Settings,
     photo: Annotated[Path, typer.Argument(metavar="PHOTO", help="The photo.")],
     output: Annotated[Path, typer.Option(help="The picture to write: .png, .jpg, .svg or .pdf.")] = Path("explain.png"),
-    model: Annotated[str | None, typer.Option(help="A run folder, a model file or `starter`.")] = None,
+    model: Annotated[
+        str | None, typer.Option("--model", "--run", metavar="MODEL", help="A run folder, a model file or `starter`.")
+    ] = None,
     overwrite: Overwrite = False,
     extractor: Extractor = None,
     weights: Weights = None,
@@ -88,9 +94,15 @@ def submit(
 ) -> None:
     """Write the zip for the COCO test server."""
     from csan.pipeline.caption.submit import submit
-    from csan.pipeline.caption.writers import check_free
 
-    check_free(output, overwrite)
     # `--images a.json b.json` leaves the second among the arguments.
     lists = [path for path in features if path.suffix.lower() == ".json"]
-    submit([path for path in features if path not in lists], [*images, *lists], model or [], name, output, settings)
+    submit(
+        [path for path in features if path not in lists],
+        [*images, *lists],
+        model or [],
+        name,
+        output,
+        settings,
+        overwrite,
+    )

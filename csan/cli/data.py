@@ -45,7 +45,14 @@ def import_features(
     show.fail_if_left_out(list(result.failed), "image")
 
 
-@command("captions", "splits", DataOptions, TableOptions, example="csan vocab --captions captions.csv --min-count 3")
+@command(
+    "captions",
+    "splits",
+    DataOptions,
+    TableOptions,
+    example="csan vocab --captions captions.csv --min-count 3",
+    plugins=False,
+)
 def vocab(settings: Settings, json: Json = False) -> None:
     """Count the words that training would keep. Needs no photos."""
     from csan.pipeline.train.vocab import vocab

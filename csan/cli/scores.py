@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from csan.cli import show
-from csan.cli.app import DECODING, Json, Metrics, Overwrite, Split, command
+from csan.cli.app import DECODING, Json, Metrics, Models, Overwrite, Split, command
 from csan.data.options import TableOptions
 from csan.project.settings import Settings
 
@@ -14,25 +14,28 @@ from csan.project.settings import Settings
 @command("features", "captions", "splits", *DECODING, TableOptions, example="csan evaluate --split val", parallel=True)
 def evaluate(
     settings: Settings,
-    run: Annotated[list[Path] | None, typer.Option(help="A run; repeat for an ensemble. Default: the newest.")] = None,
+    model: Models = None,
+    swap_drafts: Annotated[
+        bool, typer.Option("--swap-drafts", help="Also caption with each photo given another's draft.")
+    ] = False,
     split: Split = "test",
     metrics: Metrics = None,
     json: Json = False,
 ) -> None:
-    """Score a run's final captions beside its base model's."""
+    """Score a model's final captions beside its base's, and beside their drafts."""
     from csan.metrics.scores import parse_metrics
     from csan.pipeline.scoring.evaluate import evaluate
-    from csan.project.runs import find_runs
+    from csan.project.models import locate_all
 
     chosen = parse_metrics(metrics)
-    show.evaluation(evaluate(find_runs(run, settings.path("run")), settings, split, chosen), json)
+    show.evaluation(evaluate(locate_all(model, settings.path("run")), settings, split, chosen, swap_drafts), json)
 
 
-@command("captions", TableOptions, example="csan score results.json --captions captions_val2014.json")
+@command("captions", TableOptions, example="csan score results.json --captions captions_val2014.json", plugins=False)
 def score(
     settings: Settings,
     results: Annotated[
-        Path, typer.Argument(metavar="RESULTS.json", help="COCO results: an image_id and a caption each.")
+        Path, typer.Argument(metavar="RESULTS", help="A caption for each image: JSON, JSON lines or a table.")
     ],
     metrics: Metrics = None,
     json: Json = False,
@@ -51,10 +54,17 @@ def score(
     show.fail_if_unavailable(scores.failed)
 
 
-@command("captions", *DECODING, TableOptions, example="csan compare a.json b.json --captions captions_val2014.json")
+@command(
+    "features",
+    "captions",
+    "splits",
+    *DECODING,
+    TableOptions,
+    example="csan compare a.json b.json --captions captions_val2014.json",
+)
 def compare(
     settings: Settings,
-    a: Annotated[Path, typer.Argument(metavar="A", help="A results file or a run.")],
+    a: Annotated[Path, typer.Argument(metavar="A", help="A results file or a MODEL.")],
     b: Annotated[Path, typer.Argument(metavar="B", help="Another, on the same images.")],
     split: Split = "test",
     metrics: Metrics = None,
@@ -72,10 +82,12 @@ def compare(
     show.fail_if_unavailable(result.a.failed | result.b.failed)
 
 
-@command(*DECODING, example="csan report --run runs/a --run runs/b")
+@command("features", "captions", "splits", *DECODING, TableOptions, example="csan report --model runs/a --model runs/b")
 def report(
     settings: Settings,
-    run: Annotated[list[Path] | None, typer.Option(help="A run; repeat to set several side by side.")] = None,
+    model: Annotated[
+        list[str] | None, typer.Option("--model", "--run", metavar="MODEL", help="Repeat to set several side by side.")
+    ] = None,
     output: Annotated[Path, typer.Option(help="The page to write.")] = Path("report.html"),
     images: Annotated[Path | None, typer.Option(help="The photos' folder, if it has moved since `extract`.")] = None,
     split: Split = "test",
@@ -83,7 +95,7 @@ def report(
 ) -> None:
     """Write one HTML page with curves, scores and a gallery."""
     from csan.pipeline.scoring.report import report
-    from csan.project.runs import find_runs
+    from csan.project.models import locate_all
 
-    report(find_runs(run, settings.path("run")), settings, split, images, output, overwrite)
+    report(locate_all(model, settings.path("run")), settings, split, images, output, overwrite)
     print(show.plain(output))

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from csan import ranks
 from csan.console import plain
@@ -11,6 +11,8 @@ from csan.report.tables import metric_name
 
 if TYPE_CHECKING:
     from csan.pipeline.scoring.evaluate import Evaluation
+
+_GAP = ("difference", "95% interval", "p")
 
 
 def as_json(value: object) -> None:
@@ -44,16 +46,18 @@ def comparison(
     more: Sequence[Sequence[str]] = (),
 ) -> None:
     rows = [
-        [
-            metric_name(key),
-            *(f"{100 * each[key]:.1f}" for each in (a, b)),
-            f"{100 * gap['difference']:+.1f}",
-            f"{100 * gap['low']:+.1f} to {100 * gap['high']:+.1f}",
-            f"{gap['p']:.3f}",
-        ]
+        [metric_name(key), *(f"{100 * each[key]:.1f}" for each in (a, b)), *_gap(gap)]
         for key, gap in difference.items()
     ]
-    table([*names, "difference", "95% interval", "p"], [*rows, *more])
+    table([*names, *_GAP], [*rows, *more])
+
+
+def _gap(gap: Mapping[str, float]) -> list[str]:
+    return [
+        f"{100 * gap['difference']:+.1f}",
+        f"{100 * gap['low']:+.1f} to {100 * gap['high']:+.1f}",
+        f"{gap['p']:.3f}",
+    ]
 
 
 def evaluation(result: "Evaluation", json_wanted: bool) -> None:
@@ -62,15 +66,28 @@ def evaluation(result: "Evaluation", json_wanted: bool) -> None:
         as_json(summary["scores"])
     elif ranks.is_first():
         images, extractor = len(result.captions["final"]), result.corpus.features.extractor
-        print(plain(f"{images:,} {result.split} images; features from {extractor}; scores x 100"))
-        titles = {"distinct": "distinct captions", "copied": "copied from training", "bad_endings": "bad endings"}
-        shares = [
-            [title, *(f"{each[key]:.1%}" for each in summary["diagnostics"].values())] for key, title in titles.items()
-        ]
-        shares.append(["changed from the base's", "", f"{summary['changed']:.1%}"])
-        scores = summary["scores"]
-        comparison(["", "base", "final"], scores["base"], scores["final"], summary["difference"], shares)
+        drafts = f"; drafts from {result.source}" if result.source and result.source.name else ""
+        print(plain(f"{images:,} {result.split} images; features from {extractor}{drafts}; scores x 100"))
+        _evaluation_tables(summary, ["final"] if result.one_pass else list(summary["scores"]))
     fail_if_unavailable(summary["failed"])
+
+
+def _evaluation_tables(summary: Mapping[str, Any], roles: Sequence[str]) -> None:
+    scores = summary["scores"]
+    titles = {"distinct": "distinct captions", "copied": "copied from training", "bad_endings": "bad endings"}
+    shares = [[title, *(f"{summary['diagnostics'][role][key]:.1%}" for role in roles)] for key, title in titles.items()]
+    if "base" in roles:
+        changed = (f"{summary['changed']:.1%}" if role == "final" else "" for role in roles)
+        shares.append(["changed from the base's", *changed])
+    if list(roles) == ["base", "final"]:
+        return comparison(["", *roles], scores["base"], scores["final"], summary["difference"], shares)
+    rows = [[metric_name(key), *(f"{100 * scores[role][key]:.1f}" for role in roles)] for key in scores["final"]]
+    table(["", *roles], [*rows, *shares])
+    if len(roles) > 1 and summary["difference"]:
+        metric = "CIDEr" if "CIDEr" in summary["difference"] else list(summary["difference"])[-1]
+        print()
+        gaps = [[f"final over {role}", *_gap(each[metric])] for role, each in summary["over"].items()]
+        table([metric_name(metric), *_GAP], gaps)
 
 
 def fail_if_unavailable(failed: Mapping[str, str]) -> None:

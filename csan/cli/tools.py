@@ -25,18 +25,22 @@ def export(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The model file to write.")],
     half: Annotated[bool, typer.Option("--half", help="Store the weights in float16, at half the size.")] = False,
     length_penalty: Annotated[float | None, typer.Option(min=0, max=4, help="Store it as the default.")] = None,
+    consensus: Annotated[
+        bool, typer.Option("--consensus/--no-consensus", help="Make consensus the default. It implies --index.")
+    ] = False,
+    index: Annotated[
+        bool, typer.Option("--index", help="Include the index, and with it the training captions.")
+    ] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a run's model as one portable file."""
-    from csan.pipeline.caption.writers import check_free
     from csan.pipeline.train.export import export
     from csan.project.runs import find_run
 
-    check_free(file, overwrite)
-    export(find_run(settings.path("run")), file, half, length_penalty)
+    export(find_run(settings.path("run")), file, half, length_penalty, consensus, index, overwrite)
 
 
-@command(example="csan status")
+@command(example="csan status", plugins=False)
 def status(settings: Settings, json: Json = False) -> None:
     """Show what is cached here, what is stale and why, and the disk used."""
     from csan.files import size_text

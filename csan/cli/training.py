@@ -11,10 +11,21 @@ from csan.cli.app import Json, Metrics, command
 from csan.data.options import DataOptions, TableOptions
 from csan.extract.options import ExtractOptions
 from csan.models.options import DecodeOptions, ModelOptions
-from csan.project.settings import MachineOptions, RecipeOptions, Settings
+from csan.project.settings import DraftOptions, MachineOptions, RecipeOptions, Settings
 from csan.project.train_options import TrainOptions
 
-_TRAINING = ("features", "splits", "run", "from", RecipeOptions, ModelOptions, TrainOptions, DataOptions, TableOptions)
+_TRAINING = (
+    "features",
+    "splits",
+    "run",
+    "from",
+    RecipeOptions,
+    ModelOptions,
+    DraftOptions,
+    TrainOptions,
+    DataOptions,
+    TableOptions,
+)
 Replace = Annotated[bool, typer.Option("--overwrite", help="Replace the run that is in --run.")]
 Board = Annotated[bool, typer.Option("--tensorboard", help="Also log for TensorBoard, in the run folder.")]
 
@@ -59,10 +70,13 @@ def study(
     output: Annotated[Path | None, typer.Option(help="Keep all three in this folder, updated after each row.")] = None,
     table: Annotated[list[str] | None, typer.Option(help="Run only this table; repeat for several.")] = None,
     cached: Annotated[bool, typer.Option("--cached", help="Train nothing: show the rows that are finished.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace files in --output that csan did not write.")
+    ] = False,
 ) -> None:
     """Run a grid of settings and seeds through the cache, and print its tables."""
     from csan.pipeline.experiments.study import run_study
 
-    text = run_study(file, settings, format, output, table or [], cached)
+    text = run_study(file, settings, format, output, table or [], cached, overwrite)
     if ranks.is_first():
         print(text, end="")

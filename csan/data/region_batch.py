@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from csan.data.vocabulary import PAD
+
 
 class RegionBatch(NamedTuple):
     features: Tensor  # (B, N, D) float16, zero where padded
@@ -26,6 +28,12 @@ class RegionBatch(NamedTuple):
         return RegionBatch(
             to_device(self.features, device), None if self.mask is None else to_device(self.mask, device)
         )
+
+
+def pad_words(sentences: Sequence[Sequence[int]], device: torch.device) -> Tensor:
+    """(sentences, the longest), with PAD after each."""
+    longest = max(map(len, sentences))
+    return to_device(torch.tensor([[*each, *[PAD] * (longest - len(each))] for each in sentences]), device)
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:

@@ -1,87 +1,34 @@
 """The Python interface: load a model, caption photos."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+import os
+from collections.abc import Iterable, Sequence
 from itertools import tee
-from pathlib import Path
-from typing import overload
+from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
-from PIL import Image
 
-from csan.data.batches import chunks
-from csan.data.fingerprint import IMPORTED, Fingerprint
-from csan.data.region_batch import RegionBatch
-from csan.data.regions import Regions
+from csan.data.drafts import Drafts
 from csan.device import Compute
-from csan.errors import CsanError
-from csan.extract.choice import declared, inherit
-from csan.extract.extractor import Extractor
+from csan.errors import CsanError, unknown
 from csan.extract.options import ExtractOptions
-from csan.extract.photos import Photo
-from csan.inference.ensemble import Ensemble
-from csan.inference.generation import Generation
-from csan.model_file import ModelInfo
+from csan.extract.photos import Photo, is_one_photo
+from csan.inference.generation import Caption
+from csan.inference.photos import HubPhotoCaptioner, PhotoCaptioner, photo_captioner
 from csan.models.options import DecodeOptions
-from csan.project.runs import find_model
+from csan.project import draft_source
+from csan.project.models import locate
+from csan.project.settings import DraftOptions, path_text
 
-_PHOTOS_AT_ONCE = 16
-
-
-@dataclass(frozen=True)
-class Caption:
-    caption: str
-    draft: str  # the base model's, which the second pass rewrote
-    log_prob: float  # of `caption`, its end included
-
-    def __str__(self) -> str:
-        return self.caption
+PathLike = str | os.PathLike[str]
 
 
-def as_captions(models: Ensemble, generated: Generation) -> list[Caption]:
-    draft = models.text(generated.draft)
-    return [Caption(models.text(words), draft, value) for words, value in zip(*generated[:2], strict=True)]
-
-
-def extractor_for(info: ModelInfo, options: ExtractOptions, model: object) -> Fingerprint:
-    if info.extractor.name != IMPORTED:
-        return inherit(info.extractor, options, model)
-    if not options.extractor:
-        raise CsanError(
-            f"{model} was trained on imported features, so it cannot caption a new photo. "
-            "Name the extractor that made them (--extractor detectron2-vg), or caption --features FEATS.h5."
-        )
-    return declared(options)
-
-
-class PhotoCaptioner:
-    """Some models, and the extractor that they were trained with."""
-
-    def __init__(self, models: Ensemble, options: ExtractOptions) -> None:
-        self.models = models
-        self.fingerprint = extractor_for(models.info, options, models.paths[0])
-
-    @cached_property
-    def extractor(self) -> Extractor:
-        return Extractor(self.fingerprint, self.models.compute)
-
-    def regions(self, photos: Iterable[Photo]) -> Iterator[Regions | CsanError]:
-        for result in self.extractor(photos):
-            if isinstance(result, Regions) and result.features.shape[1] != self.models.info.feature_width:
-                raise CsanError(
-                    f"{self.fingerprint.name} makes {result.features.shape[1]}-wide features, and the model was "
-                    f"trained on {self.models.info.feature_width}-wide ones. Name the extractor that made those."
-                )
-            yield result
-
-    def captions(self, photos: Iterable[Photo], options: DecodeOptions) -> Iterator[list[Caption] | CsanError]:
-        """Each photo's captions, best first, or why it has none; in order, and in constant memory."""
-        for batch in chunks(self.regions(photos), _PHOTOS_AT_ONCE):
-            good = [each.features for each in batch if isinstance(each, Regions)]
-            generated = iter(self.models.generate(RegionBatch.pad(good), options) if good else [])
-            for each in batch:
-                yield each if isinstance(each, CsanError) else as_captions(self.models, next(generated))
+class Decoding(TypedDict, total=False):
+    beam_size: int
+    length_penalty: float | None
+    no_repeat: int
+    beam_groups: int
+    diversity: float
+    consensus: bool | None
 
 
 class Captioner:
@@ -91,56 +38,90 @@ class Captioner:
     >>> captioner.caption("photo.jpg").caption
     """
 
-    def __init__(self, reader: PhotoCaptioner) -> None:
+    def __init__(self, reader: PhotoCaptioner | HubPhotoCaptioner) -> None:
         """Use `Captioner.load`."""
         self._reader = reader
 
     @classmethod
     def load(
         cls,
-        path: str | Path | Sequence[str | Path] = "starter",
+        path: PathLike | Sequence[PathLike] = "starter",
         *,
         device: str = "auto",
         precision: str = "auto",
         extractor: str | None = None,
-        weights: str | Path | None = None,
+        weights: PathLike | None = None,
+        drafts_from: PathLike | None = None,
+        prompt: str | None = None,
     ) -> "Captioner":
-        """`path` is a run folder, a model file or "starter"; several make an ensemble.
+        """`path` is a run, a model file, "starter" or a hub id; several make an ensemble.
 
         `weights` locates the extractor's weights if they have moved. `extractor` names the one that made a
-        model's imported features. Raises CsanError, whose message gives the remedy.
+        model's imported features. `drafts_from` is a model or "neighbours", and `prompt` is for a transformers model.
+        Raises CsanError, whose message gives the remedy.
         """
-        paths = [find_model(each) for each in ([path] if isinstance(path, str | Path) else path)]
-        options = ExtractOptions(extractor, None if weights is None else str(weights))
-        return cls(PhotoCaptioner(Ensemble(paths, Compute(device, precision)), options))
+        names = path if isinstance(path, list | tuple) and path else [path]
+        models = [locate(path_text("path", each)) for each in names]
+        extraction = ExtractOptions(extractor, None if weights is None else path_text("weights", weights))
+        drafting = DraftOptions(None if drafts_from is None else path_text("drafts_from", drafts_from), prompt)
+        if (source := draft_source.DraftSource.given(drafting)) and source.kind == draft_source.FILE:
+            raise CsanError("drafts_from takes a model or 'neighbours'. Give a text with caption(photo, draft=...).")
+        return cls(photo_captioner(models, extraction, drafting, Compute(device, precision)))
 
     @overload
     def caption(  # type: ignore[overload-overlap]
-        self, photos: Photo, *, beam_size: int = ..., length_penalty: float | None = ..., no_repeat: int = ...
+        self, photos: Photo, *, draft: str | None = ..., n_best: None = ..., **decoding: Unpack[Decoding]
     ) -> Caption: ...
     @overload
-    def caption(
-        self, photos: Iterable[Photo], *, beam_size: int = ..., length_penalty: float | None = ..., no_repeat: int = ...
+    def caption(  # type: ignore[overload-overlap]
+        self, photos: Photo, *, draft: str | None = ..., n_best: int, **decoding: Unpack[Decoding]
     ) -> list[Caption]: ...
+    @overload
     def caption(
         self,
-        photos: Photo | Iterable[Photo],
+        photos: Iterable[Photo],
         *,
-        beam_size: int = DecodeOptions.beam_size,
-        length_penalty: float | None = DecodeOptions.length_penalty,
-        no_repeat: int = DecodeOptions.no_repeat,
-    ) -> Caption | list[Caption]:
-        """One caption for one photo, or a list for many, which are batched.
+        draft: Sequence[str | None] | None = ...,
+        n_best: None = ...,
+        **decoding: Unpack[Decoding],
+    ) -> list[Caption]: ...
+    @overload
+    def caption(
+        self,
+        photos: Iterable[Photo],
+        *,
+        draft: Sequence[str | None] | None = ...,
+        n_best: int,
+        **decoding: Unpack[Decoding],
+    ) -> list[list[Caption]]: ...
+    def caption(
+        self, photos: Any, *, draft: Any = None, n_best: int | None = None, **decoding: Unpack[Decoding]
+    ) -> Any:
+        """One caption for one photo, or a list for many, which are batched. With `n_best`, a list in place of each.
 
-        A photo is a path, a PIL image, or an RGB array (H, W, 3) of uint8 or of floats from 0 to 1.
+        A photo is a path, a file's bytes, an open binary file, a PIL image, or an RGB array (H, W, 3) of uint8 or of
+        floats from 0 to 1. `draft` is a text for the second pass to rewrite; for many photos, one or None for each.
         """
-        single = isinstance(photos, str | Path | Image.Image) or (isinstance(photos, np.ndarray) and photos.ndim < 4)
-        given, named = tee([photos] if single else photos)  # type: ignore[arg-type]
-        options = DecodeOptions(beam_size, length_penalty, no_repeat)
-        captions: list[Caption] = []
-        for photo, result in zip(named, self._reader.captions(given, options), strict=True):  # type: ignore[arg-type]
+        for name in decoding.keys() - Decoding.__annotations__.keys():
+            raise unknown("option", name, Decoding.__annotations__)
+        stacked = isinstance(photos, np.ndarray) and photos.ndim == 4
+        single = (is_one_photo(photos) and not stacked) or isinstance(photos, dict) or not isinstance(photos, Iterable)
+        many = [photos] if single else photos if draft is None else list(photos)
+        drafts = None if draft is None else _drafts([draft] if single else draft, len(many))
+        usual = {"beam_size": 1} if isinstance(self._reader, HubPhotoCaptioner) else {}
+        options = DecodeOptions.of({**usual, **decoding, "n_best": 1 if n_best is None else n_best})
+
+        given, named = tee(many)
+        results: list[Any] = []
+        for photo, result in zip(named, self._reader.captions(given, options, drafts), strict=True):
             if isinstance(result, CsanError):
-                name = photo if isinstance(photo, str | Path) else f"photo {len(captions)}"
+                name = photo if isinstance(photo, str | os.PathLike) else f"photo {len(results)}"
                 raise CsanError(f"Cannot caption {name}: {result}.")
-            captions.append(result[0])
-        return captions[0] if single else captions
+            results.append(result[0] if n_best is None else result)
+        return results[0] if single else results
+
+
+def _drafts(texts: object, photos: int) -> list[Drafts]:
+    if not (isinstance(texts, list | tuple) and len(texts) == photos and all(isinstance(t, str | None) for t in texts)):
+        raise CsanError("draft takes a text for one photo, and for several a list with a text or None for each.")
+    return [[text] if text else [] for text in texts]

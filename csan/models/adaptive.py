@@ -54,3 +54,6 @@ class Adaptive(Base):
         weights = weigh(scores, None if mask is None else F.pad(mask, (1, 0), value=True), rows)
         context = weights[:, :1] * s + mix(weights[:, 1:], values, rows)
         return Step(self.combine(context + q).tanh(), (h, c), {"regions": weights[:, 1:]})
+
+    def summary(self, step: Step) -> Tensor:
+        return step.state[0]

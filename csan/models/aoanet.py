@@ -51,10 +51,10 @@ class RefinerLayer(nn.Module):
 class AoaNet(Base):
     vectors = 3
 
-    def __init__(self, options: ModelOptions, words: int, feature_width: int) -> None:
+    def __init__(self, options: ModelOptions, words: int, feature_width: int, refiner_layers: int) -> None:
         super().__init__(options, words, feature_width, with_mean=False)
         width = options.width
-        self.refiner = nn.ModuleList(RefinerLayer(width) for _ in range(options.refiner_layers))
+        self.refiner = nn.ModuleList(RefinerLayer(width) for _ in range(refiner_layers))
         self.refined_norm = nn.LayerNorm(width)
         self.key_value = nn.Linear(width, 2 * width)
         self.lstm_word = StepLinear(width, 4 * width)

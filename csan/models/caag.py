@@ -14,7 +14,7 @@ from csan.models.rows import Rows
 class Caag(SecondPass):
     """Attends over the draft from the base's current state. Earlier words and the image reach it only that way."""
 
-    vectors = 2
+    vectors, needs_summary = 2, False
 
     def __init__(self, options: ModelOptions, words: int, base: Base) -> None:
         super().__init__(options, words, base)
@@ -26,8 +26,9 @@ class Caag(SecondPass):
         words = self.drop_context(self.embedding(draft.words).relu())
         return Memory(draft=self.attention.prepare(words, draft.words != PAD), base=draft.memory)
 
-    def start(self, rows: int) -> State:
-        return super().start(rows) + self._base[0].start(rows)
+    def start(self, memory: Memory, rows: Rows) -> State:
+        assert memory.base is not None
+        return super().start(memory, rows) + self._base[0].start(memory.base, rows)
 
     @torch.no_grad()
     def embed(self, words: Tensor, images: Tensor, memory: Memory) -> Tensor:
@@ -38,8 +39,8 @@ class Caag(SecondPass):
         assert memory.base is not None
         h3, c3 = state[:2]
         with torch.no_grad():
-            _, base_state, attention = self._base[0].step(inputs, state[2:], memory.base, rows)
-        h2 = self.drop_context(base_state[0])
+            base = self._base[0].step(inputs, state[2:], memory.base, rows)
+        h2 = self.drop_context(self._base[0].summary(base))
         c, on_draft = self.attention(h2, memory.draft, rows)
         h3, c3 = lstm(self.lstm(c, h2, h3), c3)
-        return Step(h3, (h3, c3, *base_state), {**attention, "draft": on_draft})
+        return Step(h3, (h3, c3, *base.state), {**base.attention, "draft": on_draft})

@@ -28,14 +28,14 @@ class Csan(SecondPass):
         self.glstm = StepLinear((3 if self.sees_draft else 2) * width, 4 * width)
 
     def encode(self, draft: Draft) -> Memory:
-        assert draft.memory.encoded is not None and draft.memory.regions is not None
+        assert draft.memory.encoded is not None and draft.summary is not None
         memory = Memory(self.clstm_summary(self.drop_context(draft.summary)))
         if self.csaa:
             words = self.drop_context(self.embedding(draft.words).relu())
             memory = memory._replace(draft=self.csaa.prepare(words, draft.words != PAD))
         if self.cvaa:
             regions = self.drop_context(draft.memory.encoded)
-            memory = memory._replace(regions=self.cvaa.prepare(regions, draft.memory.regions.mask))
+            memory = memory._replace(regions=self.cvaa.prepare(regions, draft.memory.mask))
         return memory
 
     def embed(self, words: Tensor, images: Tensor, memory: Memory) -> Tensor:

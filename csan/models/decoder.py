@@ -1,21 +1,25 @@
-"""The step interface that training, sampling and beam search share.
+"""What a model implements: `forward` for training, and `step` for search.
 
 Shapes: B images, N regions, D feature width, H hidden and embedding width, K words, M draft words,
-R rows (the captions or beams being stepped).
+R rows (the captions or beams being stepped), T tokens.
 """
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from csan.data.region_batch import RegionBatch
 from csan.models.attention import Keys
 from csan.models.layers import Dropout, StepEmbedding, StepLinear, compute_dtype
 from csan.models.options import ModelOptions
+from csan.models.packed import PackedCaptions
 from csan.models.rows import Rows
 
-State = tuple[Tensor, ...]  # each (R, ...). The first is the summary: the topmost vector carried to the next step
+State = tuple[Tensor, ...]  # each (R, ...), so that search can reorder and drop rows
 
 
 class Projected(NamedTuple):
@@ -24,6 +28,10 @@ class Projected(NamedTuple):
     regions: Tensor  # (B, N, H)
     mean: Tensor | None  # (B, H)
     mask: Tensor | None  # (B, N)
+
+    def select(self, images: Tensor) -> "Projected":
+        mean, mask = (None if each is None else each[images] for each in self[1:])
+        return Projected(self.regions[images], mean, mask)
 
 
 class Memory(NamedTuple):
@@ -34,55 +42,80 @@ class Memory(NamedTuple):
     draft: Keys | None = None
     encoded: Tensor | None = None  # (B, N, H): U, the regions that a base hands to the second pass
     base: "Memory | None" = None  # for a second pass that steps its base
+    mask: Tensor | None = None  # (B, N), true for real regions; None where nothing is padded
+    extra: Any = None  # whatever else a model needs
 
 
 class Draft(NamedTuple):
-    words: Tensor  # (B, M), EOS included, PAD after it
-    summary: Tensor  # (B, H): hT, from the step at which that image's draft ended
+    words: Tensor  # (B, M), EOS included, PAD after it. Only a model that copies sees ids of K and more
+    summary: Tensor | None  # (B, H): hT, the base's summary at the draft's end; None unless `needs_summary`
     memory: Memory  # the base's, without dropout
 
 
 class Step(NamedTuple):
     output: Tensor  # (R, H), to be turned into logits
     state: State
-    attention: dict[str, Tensor]  # attention over "regions" (R, N) and "draft" (R, M), and the "gate" (R, H)
+    # For `explain`: attention over "regions" (R, N) and "draft" (R, M), and the "gate" (R, H).
+    attention: Mapping[str, Tensor] = MappingProxyType({})
 
 
 class Decoder(nn.Module, ABC):
     vectors = 4  # (R, H) tensors in the state
+    copies = False  # whether it reads and writes a draft's words that the vocabulary lacks, as ids of K and more
 
     def __init__(self, options: ModelOptions, words: int) -> None:
         super().__init__()
-        self.width = options.width
+        self.width, self.words = options.width, words
         self.embedding = StepEmbedding(words, options.width)
         self.output = StepLinear(options.width, words)
         self.drop = Dropout(options.dropout)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The weights' type, which states and scores keep under mixed precision."""
+        return next(self.parameters()).dtype
 
     def word(self, words: Tensor) -> Tensor:
         """x_t: (...) to (..., H)."""
         return self.drop(self.embedding(words).relu())
 
-    def start(self, rows: int) -> State:
-        return (self.output.weight.new_zeros(rows, self.width),) * self.vectors
+    def start(self, memory: Memory, rows: Rows) -> State:
+        """The state before the first word."""
+        return (rows.image.new_zeros(len(rows.image), self.width, dtype=self.dtype),) * self.vectors
 
-    @abstractmethod
     def embed(self, words: Tensor, images: Tensor, memory: Memory) -> Tensor:
         """The part of a step's work that needs no state, so training does it for all steps at once.
 
         words, images: (T,), each previous word and the index of its image. Returns (T, ...).
         """
+        return self.word(words)
 
     @abstractmethod
     def step(self, inputs: Tensor, state: State, memory: Memory, rows: Rows) -> Step:
         """inputs: (R, ...) from `embed`."""
 
-    def logits(self, output: Tensor) -> Tensor:
+    def forward(self, memory: Memory, captions: PackedCaptions) -> Tensor:
+        """The output for each of `captions.targets`, (T, H). Override it where steps can run in parallel."""
+        from csan.models.teacher import teacher_force
+
+        return torch.cat([step.output for step in teacher_force(self, memory, captions)])
+
+    def logits(self, outputs: Tensor, images: Tensor, memory: Memory) -> Tensor:
         """(T, H) to (T, K). Apart from `step`, so that training computes it once, for real tokens only."""
-        return self.output(self.drop(output))
+        return self.output(self.drop(outputs))
+
+    def summary(self, step: Step) -> Tensor:
+        """What a second pass is told of the caption so far, (R, H)."""
+        return step.output
 
     def extra_loss(self, outputs: Tensor, positions: Tensor) -> Tensor | float:
         """Summed over tokens. outputs: (T, H); positions: (T,), t / length of each token's caption."""
         return 0.0
+
+    def start_from_frequencies(self, log_probs: Tensor) -> None:
+        """Given each word's, (K,), which the first hundreds of steps would otherwise go to learning."""
+        if (bias := getattr(self.output, "bias", None)) is not None:
+            bias.data.copy_(log_probs)
 
 
 class Base(Decoder):
@@ -98,13 +131,15 @@ class Base(Decoder):
         mean = self.mean_layer(masked_mean(features, mask)).relu() if self.mean_layer else None
         return Projected(self.region_layer(features.to(compute_dtype(features))).relu(), mean, mask)
 
-    @abstractmethod
     def encode(self, projected: Projected) -> Memory:
-        """Must fill `encoded` and `regions`."""
+        mean = None if projected.mean is None else self.drop(projected.mean)
+        return Memory(mean, encoded=self.drop(projected.regions), mask=projected.mask)
 
 
 class SecondPass(Decoder):
-    """A model that captions again, given the base's draft."""
+    """A model that captions again, given a draft."""
+
+    needs_summary = True
 
     def __init__(self, options: ModelOptions, words: int, base: Base) -> None:
         super().__init__(options, words)
@@ -115,8 +150,11 @@ class SecondPass(Decoder):
 
     def copy_from(self, base: Base) -> None:
         """Start from a trained base's layers, where they play the same part."""
-        self.embedding.load_state_dict(base.embedding.state_dict())
-        self.output.load_state_dict(base.output.state_dict())
+        for name in ("embedding", "output"):
+            ours, theirs = (getattr(each, name, nn.Identity()).state_dict() for each in (self, base))
+            for key in ours.keys() & theirs.keys():
+                if ours[key].shape == theirs[key].shape:
+                    ours[key].copy_(theirs[key])
 
 
 def masked_mean(x: Tensor, mask: Tensor | None) -> Tensor:

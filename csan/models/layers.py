@@ -11,7 +11,9 @@ from torch import Tensor, nn
 
 # oneDNN multiplies a few rows by a large weight faster than BLAS does. Its AVX-512 kernels want the weight
 # packed, which is done once a pass and not on every call; its AVX2 kernels take it as it is.
-_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
+# These calls are private to torch, so any release may lack them; F.linear then does the work.
+_ONEDNN_CALLS = ("_reorder_linear_weight", "_linear_pointwise", "_is_mkldnn_bf16_supported")
+_ONEDNN = torch.backends.mkldnn.is_available() and all(hasattr(torch.ops.mkldnn, name) for name in _ONEDNN_CALLS)
 _ONEDNN_FROM_WEIGHTS = 1 << 16
 _PACKS = torch.backends.cpu.get_cpu_capability() != "AVX2"
 
@@ -96,12 +98,14 @@ class _StepLayer:
 
 
 class StepLinear(_StepLayer, nn.Linear):
-    """nn.Linear on the concatenation of its arguments, each (R, its width). Fast inside `cached_weights`."""
+    """nn.Linear on the concatenation of its arguments, each (..., its width). Fast inside `cached_weights`."""
 
     def forward(self, *parts: Tensor) -> Tensor:
-        x = torch.cat(parts, 1) if len(parts) > 1 else parts[0]
+        x = torch.cat(parts, -1) if len(parts) > 1 else parts[0]
         if not self.caching:
             return super().forward(x)
+        if x.dim() != 2:
+            return self.forward(x.reshape(-1, x.shape[-1])).view(*x.shape[:-1], self.out_features)
         tape = self.tape = self.tape or _Tape(self)
         x = x.to(tape.dtype)
         if not torch.is_grad_enabled():
@@ -154,6 +158,14 @@ def lstm(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
     write, keep, show = squashed.sigmoid().chunk(3, 1)
     cell = torch.addcmul(keep * cell, write, candidate.tanh())
     return show * cell.tanh(), cell
+
+
+def sinusoids(length: int, like: Tensor) -> Tensor:
+    """Position encodings (length, H), with the width, type and device of `like` (..., H)."""
+    width, exact = like.shape[-1], torch.promote_types(like.dtype, torch.float32)
+    rates = 1e-4 ** torch.linspace(0, 1, (width + 1) // 2, dtype=exact, device=like.device)
+    angles = torch.arange(length, dtype=exact, device=like.device)[:, None] * rates
+    return torch.cat([angles.sin(), angles.cos()], 1)[:, :width].to(like.dtype)
 
 
 class Dropout(nn.Dropout):

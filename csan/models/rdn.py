@@ -27,6 +27,9 @@ class Rdn(Butd):
         r, _ = self.reflect(current[2], Keys(values, keys, None), Rows.full(len(h2), 1, h2.device))
         return Step(r, (*current, values, keys), attention)
 
+    def summary(self, step: Step) -> Tensor:
+        return step.state[0]
+
     def extra_loss(self, outputs: Tensor, positions: Tensor) -> Tensor:
         guess = self.position(outputs).squeeze(1).to(positions.dtype).sigmoid()
         return POSITION_WEIGHT * (guess - positions).square().sum()

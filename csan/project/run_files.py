@@ -3,5 +3,7 @@
 MODEL = "model.safetensors"  # the best way of decoding, at its best epoch
 BASE = "base.safetensors"  # the base alone, at its own best epoch
 STATE = "state.safetensors"
+INDEX = "index.safetensors"  # the training photos and captions, for consensus and neighbours
 LOG = "log.jsonl"
+TENSORBOARD = "tensorboard"
 EVALUATIONS = "evaluations"

@@ -1,25 +1,38 @@
-"""Run folders, and finding the model that a user means. docs/formats.md describes them."""
+"""Run folders. docs/formats.md describes them."""
 
 import contextlib
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from csan import console
 from csan.errors import CsanError, check_version
-from csan.files import read_cached, read_json, write_json
+from csan.files import read_cached, read_json, real_path, write_json
 from csan.project.run_files import MODEL
 from csan.project.train_options import in_effect
 
 FORMAT = "csan-run"
-VERSION = 1
+VERSION = 2
 RECORD = "run.json"
 TRAINED_ON = "trained-on.json"
 RUNS = Path("runs")
-STARTER = Path(__file__).parent.parent / "starter" / "model.safetensors"
-_PARTS = {"key": dict, "inputs": dict, "finished": bool}
+_BEST = {"epoch": int, "cider": float | int | None, "fusion": float | int}
+_SHAPE = {
+    "key": {"settings": {"base": str, "second_pass": str, "epochs": int, "self_critical_epochs": int}},
+    "inputs": {"features": str, "captions": [str]},
+    "finished": bool,
+}
+_FINISHED_SHAPE = {"best": {"base": _BEST, "final": _BEST}}
+_PATHS = ("features", "splits", "from", "drafts_from")
+
+
+def _has_shape(value: object, shape: Any) -> bool:
+    if isinstance(shape, dict):
+        return isinstance(value, dict) and all(key in value and _has_shape(value[key], shape[key]) for key in shape)
+    if isinstance(shape, list):
+        return isinstance(value, list) and all(_has_shape(each, shape[0]) for each in value)
+    return isinstance(value, shape)
 
 
 @dataclass(frozen=True)
@@ -36,7 +49,8 @@ class Run:
         if not isinstance(record, dict) or record.get("format") != FORMAT:
             raise CsanError(f"{path} was not written by csan. Choose another run folder.")
         check_version(path, record.get("version"), VERSION)
-        if not all(isinstance(record.get(name), kind) for name, kind in _PARTS.items()):
+        whole = _has_shape(record, _SHAPE | (_FINISHED_SHAPE if record.get("finished") else {}))
+        if not (whole and all(isinstance(record["inputs"].get(name), str | None) for name in _PATHS)):
             raise CsanError(f"{path} is damaged. Its model still works alone: --model {folder / MODEL}")
         return cls(folder, record)
 
@@ -54,7 +68,7 @@ class Run:
     def key(self) -> dict[str, Any]:
         """What decided this run, to be set against a plan's key."""
         stored = self.record["key"]
-        return stored | {"settings": in_effect(stored.get("settings", {}))}
+        return stored | {"settings": in_effect(stored["settings"], "drafts" in stored)}
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -63,7 +77,7 @@ class Run:
     def lost_self_critical(self, model: str = "final") -> bool:
         """Whether that stage ran, and validation still chose the "final" or "base" weights from before it."""
         ran = self.settings["self_critical_epochs"] > 0
-        return ran and self.record["best"][model]["epoch"] <= self.settings["epochs"]
+        return ran and self.finished and self.record["best"][model]["epoch"] <= self.settings["epochs"]
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -71,10 +85,10 @@ class Run:
 
         def located(stored: str) -> str:
             # Stored from the real folder, so `..` must be followed through any link, too.
-            return _short((self.folder / stored).resolve())
+            return short(real_path(real_path(self.folder) / stored))
 
         inputs = dict(self.record["inputs"])
-        inputs |= {key: located(inputs[key]) for key in ("features", "splits", "from") if inputs.get(key)}
+        inputs |= {key: located(inputs[key]) for key in _PATHS if inputs.get(key)}
         return inputs | {"captions": [located(each) for each in inputs["captions"]]}
 
     def model(self, name: str = MODEL) -> Path:
@@ -82,16 +96,12 @@ class Run:
             raise CsanError(f"{self.folder} has no {name} yet. Run its train command again to finish it.")
         return self.folder / name
 
-    def trained_on(self) -> set[str]:
-        """The start of each training photo's content hash."""
-        return set(read_cached(self.folder / TRAINED_ON).get("hashes", []))
-
     def mark_newest(self) -> None:
         with contextlib.suppress(OSError):
             os.utime(self.folder / RECORD)
 
 
-def _short(path: Path) -> str:
+def short(path: Path) -> str:
     here = Path.cwd().resolve()
     return str(path.relative_to(here) if path.is_relative_to(here) else path)
 
@@ -99,6 +109,7 @@ def _short(path: Path) -> str:
 def run_folders() -> list[Path]:
     """The runs in the working folder, newest first."""
     records = [path for pattern in (RECORD, f"*/{RECORD}", f"{RUNS}/*/{RECORD}") for path in Path().glob(pattern)]
+    records = [path for path in records if not path.parent.name.startswith(".")]
     ours = [path for path in records if (path.parent / MODEL).exists() or read_cached(path).get("format") == FORMAT]
     return [path.parent for path in sorted(ours, key=lambda path: path.stat().st_mtime_ns, reverse=True)]
 
@@ -114,23 +125,3 @@ def find_run(folder: Path | None) -> Run:
     if not run.finished:
         console.warn(f"{folder} has not finished training; this is its best model so far.")
     return run
-
-
-def find_runs(folders: Sequence[Path] | None, default: Path | None) -> list[Run]:
-    return [find_run(folder) for folder in folders] if folders else [find_run(default)]
-
-
-def find_model(name: str | Path | None) -> Path:
-    """The model file for a run folder, a model file or `starter`; by default the newest run's, else the starter."""
-    if name is None and any((each / MODEL).exists() for each in run_folders()):
-        return find_run(None).model()
-    if name is None or (name == "starter" and not Path(name).exists()):
-        if not STARTER.is_file():
-            raise CsanError("There is no trained run here, and no starter model. Run `csan train`, or give --model.")
-        if name is None:
-            console.note("No run in this folder, so using the starter model. It knows mostly people and dogs.")
-        return STARTER
-    path = Path(name)
-    if not path.exists():
-        raise CsanError(f"There is no model or run {path}. Give a run folder, a model file or `starter`.")
-    return find_run(path).model() if path.is_dir() else path

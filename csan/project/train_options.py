@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from csan.errors import CsanError
+from csan.models.options import ignored_options
 from csan.options import Options, option
 
 # The ways of decoding that compete to be the final model, as the base's share of each word's probability.
 KEEP = {"best": (1.0, 0.5, 0.0), "fused": (0.5,), "second": (0.0,)}
 _SELF_CRITICAL = ("self_critical_lr", "samples", "sample_temperature", "baseline")
+_CROSS_ENTROPY = ("lr", "schedule", "label_smoothing", "scheduled_sampling", "scheduled_sampling_every")
+_SECOND_PASS = ("drafts", "draft_noise", "base_gradients", "keep")
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,11 @@ class TrainOptions(Options):
             raise CsanError("--freeze-base and --base-gradients contradict each other. Leave one out.")
 
 
-def in_effect(settings: dict[str, Any]) -> dict[str, Any]:
-    """Without the options of a stage that does not run, so that changing one does not train the model again."""
-    unused = () if settings.get("self_critical_epochs") else _SELF_CRITICAL
+def in_effect(settings: dict[str, Any], outside_drafts: bool = False) -> dict[str, Any]:
+    """Without the options that cannot change this run, so that changing one does not train it again."""
+    unused = ignored_options(settings.get("base", ""), settings.get("second_pass", ""))
+    unused |= set(() if settings.get("self_critical_epochs") else _SELF_CRITICAL)
+    unused |= set(() if settings.get("epochs") else _CROSS_ENTROPY)
+    unused |= set(_SECOND_PASS if settings.get("second_pass") == "none" else ["drafts"] if outside_drafts else ())
+    unused |= set(() if settings.get("scheduled_sampling") else ["scheduled_sampling_every"])
     return {name: value for name, value in settings.items() if name not in unused}

@@ -98,7 +98,9 @@ class Trainer:
         now, options = self.progress, self.options
         reward = self.reward if now.epoch >= options.epochs else None
         sampling = update.sampling_probability(options, now.epoch)
-        batches = self.examples.batches(options.batch_size, options.seed, now.epoch, now.step, self.compute.device)
+        batches = self.examples.batches(
+            options.batch_size, options.seed, now.epoch, now.step, self.compute.device, hide=not reward
+        )
         with _interrupt_deferred() as interrupted:
             for batch in batches:
                 update.seed_step(options.seed, now.epoch, now.step)
@@ -124,6 +126,8 @@ class Trainer:
             for kept, weight in zip(self.kept.parameters(), self.model.parameters(), strict=True):
                 if weight.requires_grad:
                     kept.lerp_(weight, 1 / window)
+            for kept_buffer, buffer in zip(self.kept.buffers(), self.model.buffers(), strict=True):
+                kept_buffer.copy_(buffer)  # a batch norm's statistics are averages already
 
     def _summary(self) -> Record:
         now = self.progress
@@ -140,7 +144,7 @@ class Trainer:
         now = self.progress
         if self.validation and validate:
             with without_dropout(self.kept):
-                scores, notes = self.validation(self.kept, self.compute)
+                scores, notes = self.validation(self.info, self.kept, self.compute)
             fusion = max(self.validation.fusions, key=scores.__getitem__)
             names = {1.0: "base_cider", 0.0: "second_cider"}
             record |= {names.get(each, "fused_cider"): score for each, score in scores.items()} | notes

@@ -14,7 +14,7 @@ from csan.models.search import WeightedDecoder, rollout
 from csan.models.teacher import teacher_force
 from csan.models.two_pass import TwoPass, without_dropout
 from csan.project.train_options import TrainOptions
-from csan.training.examples import Batch
+from csan.training.examples import Batch, Drafted
 from csan.training.reward import Reward
 
 
@@ -22,73 +22,91 @@ class Term(NamedTuple):
     """One decoder's part of a step."""
 
     loss: Tensor  # summed over tokens
-    tokens: Tensor | int  # what to divide it by
+    tokens: Tensor | int  # that it sums over
     shown: Tensor  # for the log: the summed loss, or the summed reward
+    source: Batch | Drafted  # the images and captions that it covers
 
 
 class _SmoothedLoss(torch.autograd.Function):
-    """Summed cross-entropy of logits (T, K) against 1 - e on the target and e / (K - 1) on each other word.
+    """Summed cross-entropy of logits against 1 - e on the target and e / (K - 1) on each other word.
+
+    Logits are (T, K), or wider for a decoder that copies; the columns past K get no share of e.
 
     Its gradient is the softmax less that distribution, made in place; autograd would fill four more (T, K) tensors.
     """
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+    def forward(ctx: Any, logits: Tensor, targets: Tensor, smoothing: float, words: int) -> Tensor:
         log_probs = logits.log_softmax(1, dtype=torch.promote_types(logits.dtype, torch.float32))
-        each = smoothing / (logits.shape[1] - 1)
+        each = smoothing / (words - 1)
         ctx.save_for_backward(log_probs, targets)
-        ctx.each, ctx.extra = each, 1 - smoothing - each
-        return -(ctx.extra * log_probs.gather(1, targets[:, None]).sum() + (each * log_probs.sum() if each else 0))
+        ctx.each, ctx.extra, ctx.words = each, 1 - smoothing - each, words
+        spread = each * log_probs[:, :words].sum() if each else 0
+        return -(ctx.extra * log_probs.gather(1, targets[:, None]).sum() + spread)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
         log_probs, targets = ctx.saved_tensors
-        gap = log_probs.exp_().sub_(ctx.each)
+        gap = log_probs.exp_()
+        gap[:, : ctx.words].sub_(ctx.each)
         gap.scatter_add_(1, targets[:, None], gap.new_full((len(gap), 1), -ctx.extra))
-        return gap.mul_(grad), None, None
+        return gap.mul_(grad), None, None, None
 
 
-def passes(model: TwoPass, batch: Batch, options: TrainOptions) -> Iterator[tuple[str, Decoder, Memory]]:
-    """Each decoder that trains, with its memory. The draft is made from the image alone."""
+def passes(
+    model: TwoPass, batch: Batch, options: TrainOptions
+) -> Iterator[tuple[str, Decoder, Memory, Batch | Drafted]]:
+    """Each decoder that trains, with its memory and its captions. No draft is made from a reference."""
     projected = model.project(batch.images)
     if not options.freeze_base:
-        yield "base", model.base, model.base.encode(projected)
-    if model.second:
-        draft = model.draft(projected, float(options.drafts == "sampled"), options.base_gradients)
+        yield "base", model.base, model.encode(projected), batch
+    if model.second and (batch.own_drafts or batch.drafted):
+        words = batch.drafted.words if batch.drafted else None
+        projected = projected.select(batch.drafted.images) if batch.drafted else projected
+        draft = model.draft(projected, float(options.drafts == "sampled"), options.base_gradients, words)
         if options.draft_noise:
             noise = torch.rand(draft.words.shape, device=draft.words.device) < options.draft_noise
-            draft = draft._replace(words=draft.words.masked_fill(noise & (draft.words >= SPECIALS), UNK))
-        yield "second", model.second, model.second.encode(draft)
+            known = (draft.words >= SPECIALS) & (draft.words < model.second.words)  # a rare word may be a target
+            draft = draft._replace(words=draft.words.masked_fill(noise & known, UNK))
+        yield "second", model.second, model.second.encode(draft), batch.drafted or batch
 
 
 def cross_entropy(model: TwoPass, batch: Batch, options: TrainOptions, sampling: float = 0.0) -> dict[str, Term]:
     """Equations 22 and 23."""
     terms = {}
     with cached_weights(model):
-        for name, decoder, memory in passes(model, batch, options):
-            outputs = torch.cat([step.output for step in teacher_force(decoder, memory, batch.captions, sampling)])
-            loss = _SmoothedLoss.apply(decoder.logits(outputs), batch.captions.targets, options.label_smoothing)
-            loss = loss + decoder.extra_loss(outputs, batch.captions.positions)
-            terms[name] = Term(loss, len(outputs), loss.detach())
+        for name, decoder, memory, source in passes(model, batch, options):
+            captions = source.captions
+            if sampling:
+                outputs = torch.cat([step.output for step in teacher_force(decoder, memory, captions, sampling)])
+            else:
+                outputs = decoder(memory, captions)
+            logits = decoder.logits(outputs, captions.images, memory)
+            loss = _SmoothedLoss.apply(logits, captions.targets, options.label_smoothing, decoder.words)
+            loss = loss + decoder.extra_loss(outputs, captions.positions)
+            terms[name] = Term(loss, len(outputs), loss.detach(), source)
     return terms
 
 
 def self_critical(model: TwoPass, batch: Batch, options: TrainOptions, reward: Reward) -> dict[str, Term]:
     """REINFORCE on CIDEr-D (Rennie et al., 2017), for each decoder on its own samples."""
-    terms, images, device = {}, len(batch.references), batch.images.features.device
+    terms, device = {}, batch.images.features.device
     with cached_weights(model):
         greedy = {}
         if options.baseline == "greedy":
             with without_dropout(model), torch.no_grad():
-                for name, decoder, memory in passes(model, batch, TrainOptions(freeze_base=options.freeze_base)):
-                    words = rollout([WeightedDecoder(decoder, memory)], Rows.full(images, 1, device), model.steps).words
-                    greedy[name] = reward(words, batch.references)
-        for name, decoder, memory in passes(model, batch, options):
-            rows = Rows.full(images, options.samples, device)
+                for name, decoder, memory, source in passes(
+                    model, batch, TrainOptions(freeze_base=options.freeze_base)
+                ):
+                    rows = Rows.full(len(source.references), 1, device)
+                    words = rollout([WeightedDecoder(decoder, memory)], rows, model.steps).words
+                    greedy[name] = reward(words, source.references)
+        for name, decoder, memory, source in passes(model, batch, options):
+            rows = Rows.full(len(source.references), options.samples, device)
             # Label smoothing leaves a random word in most samples at temperature 1, and their rewards are then noise.
             samples = rollout([WeightedDecoder(decoder, memory)], rows, model.steps, options.sample_temperature)
-            rewards = reward(samples.words, batch.references)  # (B, samples)
+            rewards = reward(samples.words, source.references)  # (B, samples)
             baseline = greedy[name] if greedy else (rewards.sum(1, keepdim=True) - rewards) / (options.samples - 1)
             loss = -((rewards - baseline).flatten() * samples.policy_log_probs).sum()
-            terms[name] = Term(loss, (samples.words != PAD).sum(), rewards.mean(1).sum())
+            terms[name] = Term(loss, (samples.words != PAD).sum(), rewards.mean(1).sum(), source)
     return terms

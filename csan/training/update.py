@@ -74,11 +74,13 @@ def backward(
         index = PARTS.index(name)
         sampled[index] += term.tokens
         shown[index, 0] += term.shown
-        shown[index, 1] += len(batch.references) if reward and batch else term.tokens
+        shown[index, 1] += len(term.source.references) if reward else term.tokens
     if reward:
         ranks.add_up(sampled)  # the lengths of the other processes' samples are not known beforehand
-    if batch:
-        means = [term.loss / (sampled[PARTS.index(name)] if reward else batch.tokens) for name, term in terms.items()]
+    if terms:
+        means = [
+            term.loss / (sampled[PARTS.index(name)] if reward else term.source.tokens) for name, term in terms.items()
+        ]
         torch.stack(means).sum().backward()  # equation 24
     _share_gradients(trainable(model))
     return shown

@@ -1,16 +1,21 @@
 """Scoring a model during training."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
+from csan.data.drafts import Drafts
 from csan.data.feature_file import FeatureFile
-from csan.data.vocabulary import Vocabulary
+from csan.data.tokens import tokenize
 from csan.device import Compute
-from csan.inference.generation import Generation, generate_rows
+from csan.inference.ensemble import Ensemble
+from csan.inference.generation import Generation
 from csan.metrics.cider import cider
 from csan.metrics.ngrams import Overlap
+from csan.model_file import ModelInfo
 from csan.models.options import DecodeOptions
 from csan.models.two_pass import TwoPass
+
+_CONSENSUS_IMAGES = 500
 
 
 @dataclass(frozen=True)
@@ -20,14 +25,23 @@ class ScoringSet:
     features: FeatureFile
     rows: Sequence[int]
     references: Sequence[Sequence[Sequence[str]]]
-    vocabulary: Vocabulary
+    drafts: Mapping[int, Drafts] | None = None  # from outside, by row
 
-    def generate(self, model: TwoPass, fusion: float, options: DecodeOptions, compute: Compute) -> list[Generation]:
-        return generate_rows([(model, fusion)], self.features, self.rows, options, compute)
+    def generate(self, models: Ensemble, options: DecodeOptions) -> list[Generation]:
+        return models.generate_rows(self.features, self.rows, options, self.drafts, with_draft=False)
 
-    def cider(self, captions: Sequence[Sequence[int]]) -> float:
-        candidates = [self.vocabulary.decode(words) for words in captions]
-        return float(cider(Overlap.of_tokens(candidates, self.references)).mean())
+    def cider(self, captions: Sequence[Sequence[str]]) -> float:
+        return float(cider(Overlap.of_tokens(captions, self.references)).mean())
+
+    def score(self, models: Ensemble, options: DecodeOptions) -> float:
+        return self.cider([each.tokens[0] for each in self.generate(models, options)])
+
+    def consensus_gain(self, models: Ensemble) -> dict[str, float]:
+        """CIDEr without and with consensus, on a sample: its wider search costs four times as much."""
+        step = -(-len(self.rows) // _CONSENSUS_IMAGES)
+        sample = replace(self, rows=self.rows[::step], references=self.references[::step])
+        without, with_it = (sample.score(models, DecodeOptions(consensus=each)) for each in (False, True))
+        return {"images": len(sample.rows), "without": without, "with": with_it}
 
 
 @dataclass(frozen=True)
@@ -35,20 +49,25 @@ class Validation:
     held_out: ScoringSet
     seen: ScoringSet  # as many training images: a base that drafts them much better misleads its second pass
     fusions: tuple[float, ...]
+    frozen_base: bool = False
+    _base_score: dict[float, float] = field(default_factory=dict)
 
-    def __call__(self, model: TwoPass, compute: Compute) -> tuple[dict[float, float], dict[str, float]]:
+    def __call__(
+        self, info: ModelInfo, model: TwoPass, compute: Compute
+    ) -> tuple[dict[float, float], dict[str, float]]:
         """CIDEr for the base and for each fusion; and figures about the drafts, for the log."""
-        scores, notes = {}, {}
-        for fusion in dict.fromkeys([1.0, *self.fusions]):
-            generated = self.held_out.generate(model, fusion, DecodeOptions(), compute)
-            scores[fusion] = self.held_out.cider([each.captions[0] for each in generated])
-        if fusion < 1:
-            words = self.held_out.vocabulary.decode
-            greedy = self.seen.generate(model, 1.0, DecodeOptions(beam_size=1), compute)
-            notes = {
-                "draft_cider_train": self.seen.cider([each.captions[0] for each in greedy]),
-                "draft_cider_val": self.held_out.cider([each.draft for each in generated]),
-                "same_as_draft": sum(words(each.draft) == words(each.captions[0]) for each in generated)
-                / len(generated),
-            }
+        models, notes = Ensemble([(info, model)], compute), {}
+        scores = dict(self._base_score) or {1.0: self.held_out.score(models, DecodeOptions(fusion=1.0))}
+        if self.frozen_base:
+            self._base_score.update(scores)
+        generated = None
+        for fusion in (each for each in self.fusions if each < 1):
+            generated = self.held_out.generate(models, DecodeOptions(fusion=fusion))
+            scores[fusion] = self.held_out.cider([each.tokens[0] for each in generated])
+        if generated:
+            drafts = [tokenize(each.draft) for each in generated]
+            same = sum(draft == each.tokens[0] for draft, each in zip(drafts, generated, strict=True))
+            notes = {"draft_cider_val": self.held_out.cider(drafts), "same_as_draft": same / len(generated)}
+            if self.held_out.drafts is None:
+                notes["draft_cider_train"] = self.seen.score(models, DecodeOptions(beam_size=1, fusion=1.0))
         return scores, notes

@@ -37,6 +37,10 @@ def plain_loss(model, base, second, batch, smoothing):
             total = total + plain.cross_entropy(model.base, outputs, caption, smoothing)
             for t, output in enumerate(outputs if base == "rdn" else [], 1):
                 total = total + 0.02 * (torch.sigmoid(model.base.position.weight[0] @ output) - t / len(caption)) ** 2
+            if second == "csan-copy":
+                steps = plain.csan_copy(model.second, draft, regions, previous)
+                total = total + plain.copy_cross_entropy(steps, caption, smoothing)
+                continue
             if second == "caag":
                 again = plain.caag(model.second, draft, [each.detach() for each in summaries])
             elif second != "none":

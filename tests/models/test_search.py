@@ -7,9 +7,8 @@ import torch
 
 from csan.data.vocabulary import BOS, EOS, PAD, SPECIALS, UNK
 from csan.models.options import BASES, DecodeOptions
-from csan.models.teacher import PackedCaptions, teacher_force
 from csan.models.two_pass import decode
-from tests.toys import decoders, one_image, tiny_images, tiny_model
+from tests.toys import decoders, forced_logits, one_image, tiny_images, tiny_model
 
 THREE = range(SPECIALS, SPECIALS + 3)
 
@@ -26,8 +25,7 @@ def distributions(models, image, words):
     total = 0
     for model, fusion in models:
         for (decoder, memory), share in zip(decoders(model, image), (fusion, 1 - fusion), strict=False):
-            steps = teacher_force(decoder, memory, PackedCaptions.pack([[words]]))
-            total = total + share * decoder.logits(torch.cat([step.output for step in steps])).softmax(1)
+            total = total + share * forced_logits(decoder, memory, words).softmax(1)[:, : decoder.words]
     return total / len(models)
 
 
@@ -48,6 +46,8 @@ def repeats(words, n):
     ("base", "second", "fusion", "penalty", "no_repeat"),
     [
         *((base, "csan", 0.0, 0.0, 0) for base in BASES),
+        ("transformer", "csan-copy", 0.5, 1.0, 0),
+        ("transformer", "caag", 0.0, 0.0, 0),
         ("rdn", "none", 1.0, 0.0, 0),
         ("rdn", "caag", 0.5, 0.0, 0),
         ("butd", "csan", 0.3, 1.0, 0),
@@ -80,6 +80,29 @@ def test_a_narrow_beam_equals_a_plain_one_that_prunes_nothing(beams, seed):
             finished += [words for words in kept if words[-1] == EOS]
             alive = [words for words in kept if words[-1] != EOS]
         assert found_words(found, index) == [max(finished or alive, key=lambda words: log_prob(models, image, words))]
+
+
+@pytest.mark.parametrize(("diversity", "seed"), list(itertools.product((0.5, 100.0), range(3))))
+def test_diverse_groups_equal_greedy_searches_that_pay_for_earlier_groups_words(diversity, seed):
+    models, images = [(small(seed=seed), 0.5)], tiny_images([3, 5])
+    found = decode(models, images, DecodeOptions(3, n_best=3, beam_groups=3, diversity=diversity)).found
+    for index in range(2):
+        image, groups = one_image(images, index), []
+        for _ in range(3):
+            words = ()
+            while len(words) < 4 and EOS not in words:
+                taken = [each[len(words)] for each in groups if len(each) > len(words)]
+                values = {
+                    word: log_prob(models, image, (*words, word)) - diversity * taken.count(word)
+                    for word in (*THREE, *[EOS] * bool(words))
+                }
+                words += (max(values, key=values.get),)
+            groups.append(words)
+        expected = sorted(set(groups), key=lambda words: -log_prob(models, image, words))
+        assert found_words(found, index)[: len(expected)] == expected
+        scores = [log_prob(models, image, words) for words in expected] + [-math.inf] * (3 - len(expected))
+        assert found.log_probs[index].tolist() == pytest.approx(scores)
+        assert diversity < 100 or len({words[0] for words in expected}) == 3
 
 
 def test_where_no_beam_ends_the_best_unfinished_one_is_given():

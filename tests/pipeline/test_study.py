@@ -1,4 +1,5 @@
 import csv
+import json
 import re
 from pathlib import Path
 
@@ -7,12 +8,9 @@ import pytest
 
 from csan.data.fingerprint import Fingerprint
 from csan.pipeline.experiments.study_file import read_study
-from csan.project.corpus import load_corpus
-from csan.project.settings import Settings
 from csan.report.tables import TextTable, comma_separated, latex, markdown
 from csan.training.validation import Validation
-from studies.draft_use import swapped_scores
-from tests.toys import QUICK, write_features
+from tests.toys import write_features
 
 STUDY = """
 seeds = [0, 1]
@@ -46,7 +44,7 @@ def test_a_study_shares_runs_resumes_and_reports_what_evaluate_does(csan, toy):
     assert [row["seeds"] for row in rows.values()] == ["2", "2", "2", "1", "1"]
     assert rows["butd"]["training"] == "cross-entropy"
     assert [label for label, row in rows.items() if row["CIDEr over its base"]] == ["butd + CSAN"]
-    assert sorted(path.name for path in Path("tables").iterdir()) == ["s.csv", "s.md", "s.tex"]
+    assert sorted(path.name for path in Path("tables").glob("s*")) == ["s.csv", "s.md", "s.tex"]
 
     Path("csan.toml").unlink()
     same = ("--width", 16, "--epochs", 2, "--lr", 0.02, "--batch-size", 32, "--keep", "second")
@@ -84,6 +82,10 @@ def test_a_row_names_weights_that_are_not_its_extractors_default(csan, toy, sour
         ('"rdn"', '"rnd"', "table 1, row 1.*Did you mean 'rdn'"),
         ('after = "butd"', 'after = "bud"', "earlier row"),
         ("ensemble = 2", "ensemble = 3", "as many seeds"),
+        ('base = "butd" }', 'base = "butd", seed = [1, 2] }', "cannot set seed"),
+        ('base = "butd" }', 'device = ["cpu", "auto"] }', "cannot set device"),
+        ('base = "butd" }', "regions = [4, 9] }", "extracts nothing"),
+        ('base = "butd" }', 'against = "nobody" }', "earlier row"),
         ("seeds = [0, 1]", "seeds = 3", "not laid out as a study"),
     ],
 )
@@ -100,12 +102,49 @@ def test_the_committed_studies_load(path):
     assert all(table.rows for table in read_study(path))
 
 
-def test_swapping_an_input_costs_only_what_the_second_pass_reads(csan, toy):
-    csan("train", *QUICK, "--epochs", 20, "--second-pass", "csaa", "--keep", "second", "--run", "run")
-    own = csan("evaluate", "--split", "val", "--json", "--precision", "float32").json["final"]["CIDEr"]
-    scores = swapped_scores(Path("run/model.safetensors"), load_corpus(Settings({})))
-    assert scores["the draft's words"] < own / 2
-    assert scores["the regions"] == scores["nothing"] == pytest.approx(own)
+def one_table(rows, more=""):
+    settings = "settings = { width = 8, epochs = 1, batch_size = 64, second_pass = 'none' }"
+    Path("s.toml").write_text(f"{settings}\n{more}\ntable = [{{ row = [{rows}] }}]")
+
+
+def test_rows_that_differ_are_different_runs_or_are_named_as_one(csan, toy):
+    write_features("other.h5", {f"{index:03}.jpg": np.full((2, 4), index) for index in range(120)})
+    one_table("{ precision = ['float32', 'bfloat16'] }, { features = 'other.h5' }")
+    assert "one result" not in csan("study", "s.toml", "--features", "feats.h5", "--precision", "float32").err
+    records = [json.loads(path.read_bytes()) for path in Path("runs").glob("*/run.json")]
+    assert sorted((Path(each["inputs"]["features"]).name, each["precision"]) for each in records) == [
+        ("feats.h5", "bfloat16"),
+        ("feats.h5", "float32"),
+        ("other.h5", "float32"),
+    ]
+    one_table("{ refiner_layers = [1, 2] }")
+    assert "'refiner_layers 1' and 'refiner_layers 2' are one result" in csan("study", "s.toml").err
+
+
+def test_a_row_s_gain_over_another_is_what_compare_gives(csan, toy):
+    one_table("{ label = 'short' }, { label = 'long', epochs = 12, lr = 0.05, against = 'short' }")
+    _, row = csv.DictReader(csan("study", "s.toml", "--format", "csv").out.splitlines())
+    runs = sorted(Path("runs").glob("b*"), key=lambda run: len((run / "log.jsonl").read_bytes()))
+    gap = {key: 100 * value for key, value in csan("compare", *runs, "--json").json["CIDEr"].items()}
+    assert gap["difference"] > 0
+    assert row["CIDEr over short"].lstrip("'") == "{difference:+.1f} ({low:+.1f} to {high:+.1f})".format(**gap)
+
+
+def test_the_tables_replace_only_what_the_study_wrote(csan, toy):
+    one_table("{ label = 'a' }")
+    Path("s.tex").write_text("my paper")
+    assert "s.tex already exists" in csan.error("study", "s.toml", "--output", ".")
+    assert Path("s.tex").read_text() == "my paper"
+    assert not Path("runs").exists()
+    csan("study", "s.toml", "--output", "t", "--cached")
+    Path("t/.s.study").unlink()  # as the first release left its tables
+    csan("study", "s.toml", "--output", "t")
+    one_table("{ label = 'a' }, { label = 'b', epochs = 2 }")
+    csan("study", "s.toml", "--output", "t", "--cached")
+    Path("t/s.md").write_text(Path("t/s.md").read_text().replace("| a |", "| ours |"))
+    assert "s.md already exists" in csan.error("study", "s.toml", "--output", "t", "--cached")
+    csan("study", "s.toml", "--output", "t", "--cached", "--overwrite")
+    assert "| a |" in Path("t/s.md").read_text()
 
 
 def test_labels_stay_text_in_every_format():

@@ -15,10 +15,11 @@ from csan.data.matching import coco_number
 from csan.data.results import results_bytes
 from csan.errors import CsanError, abbreviate
 from csan.files import read_json
-from csan.model_file import check_features
-from csan.models.options import DecodeOptions
+from csan.model_file import check_features, read_info
 from csan.outputs import claim
-from csan.pipeline.caption.stage import load_models
+from csan.pipeline.caption.stage import generate_rows
+from csan.project.models import locate_all, require_own
+from csan.project.run_data import command_inputs
 from csan.project.settings import Settings
 
 SERVER_IMAGES = {"val2014": 40_504, "test2014": 40_775}
@@ -31,7 +32,7 @@ def submit(
     method: str,
     output: Path,
     settings: Settings,
-    overwrite: bool = True,
+    overwrite: bool,
 ) -> None:
     if not re.fullmatch(r"[A-Za-z0-9-]+", method):
         raise CsanError(f"--name goes into the server's file names, so it takes letters, digits and -, not '{method}'.")
@@ -51,25 +52,26 @@ def submit(
                 f"{subset} has {len(numbers):,} images here, and the server expects {SERVER_IMAGES[subset]:,}."
             )
 
-    models, options = load_models(names, settings), settings.get(DecodeOptions)
+    models = locate_all(names, settings.path("run"))
+    first = read_info(require_own(models[0]).file)
     for file in files:
-        if models.info.extractor.name == IMPORTED != file.extractor.name:
+        if first.extractor.name == IMPORTED != file.extractor.name:
             raise CsanError(
-                f"{models.paths[0]} was trained on imported features, and {file.path} holds {file.extractor.name}'s.\n"
+                f"{models[0]} was trained on imported features, and {file.path} holds {file.extractor.name}'s.\n"
                 "Import these images from the same release: csan import test2014_36.tsv NEW.h5"
             )
-        check_features(models.info, file, models.paths[0])
+        check_features(first, file, models[0])
     with (
-        claim(output, [*features, *infos, *models.paths], overwrite) as claimed,
+        claim(output, [*features, *infos, *command_inputs(models, settings)], overwrite) as claimed,
         claimed.writing() as temporary,
         zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as archive,
     ):
         for subset, (info, numbers) in wanted.items():
             captions: dict[int, str] = {}
             for file in files:
-                own = [number for number in numbers if places[number][0] is file]
-                generated = models.generate_rows(file, [places[number][1] for number in own], options, drafts=False)
-                captions |= {number: models.text(each.captions[0]) for number, each in zip(own, generated, strict=True)}
+                if own := [number for number in numbers if places[number][0] is file]:
+                    generated = generate_rows(file, [places[number][1] for number in own], models, settings, False)
+                    captions |= {number: each.best for number, each in zip(own, generated, strict=True)}
             content = results_bytes(sorted(captions.items()))
             _check_loads(info, content)
             archive.writestr(f"captions_{subset}_{method}_results.json", content)

@@ -9,8 +9,10 @@ from csan.pipeline.scoring.evaluate import Evaluation, evaluate
 from csan.pipeline.train.stage import train
 from csan.project.caption_search import find_captions
 from csan.project.corpus import DEFAULT_FEATURES
+from csan.project.draft_source import DraftSource
+from csan.project.models import Model
 from csan.project.runs import Run
-from csan.project.settings import Settings
+from csan.project.settings import DraftOptions, Settings
 
 
 def run_all(
@@ -19,10 +21,11 @@ def run_all(
     # Meet a mistake in the settings or the captions now, and not after hours of extraction.
     settings.check()
     find_captions(settings, images)
+    DraftSource.given(settings.get(DraftOptions))
 
     features = settings.path("features") or DEFAULT_FEATURES
     like = extractor_of(settings.values.get("from"))
     extracted = extract([images], features, settings.get(ExtractOptions), settings.compute, like)
     only = set(extracted.ids)  # the file may also hold photos that have since left the folder
     run = train(settings, overwrite, tensorboard, only)
-    return extracted, run, evaluate([run], settings, None, metrics, only)
+    return extracted, run, evaluate([Model.of(run)], settings, None, metrics)

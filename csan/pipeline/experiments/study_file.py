@@ -8,19 +8,28 @@ from typing import Any
 from csan.data.entries import SPLITS
 from csan.errors import CsanError, unknown
 from csan.metrics.scores import parse_metrics
-from csan.project.settings import checked, read_toml
+from csan.project.settings import SEVERAL, as_list, checked, read_toml
 
 _SHARED = {"settings": {}, "seeds": [0], "split": "test", "metrics": []}
-_SHOWS = ("final", "base")
+_SHOWS = ("final", "base", "draft", "swapped")
+_MODELS_OWN = ("base", "draft", "swapped")
+# Keys that would give two rows one result, or none that the table could show.
+_REFUSED = {
+    "seed": "Use `seeds`.",
+    "run": "A study names its runs by their settings.",
+    "n_best": "A score takes one caption a photo.",
+}
 
 
 @dataclass(frozen=True)
 class Row:
     label: str
     settings: dict[str, Any]
-    show: str  # which of the run's two models the row reports
+    show: str  # which of the evaluation's captions the row reports
     ensemble: int  # how many seeds caption together
     after: "Row | None"  # the row whose run this one starts from
+    pinned: frozenset[str]  # the keys that its table or itself sets, which nothing outside the file overrides
+    against: tuple[str, ...]  # what its CIDEr is set against: its own base, draft or swapped drafts, or earlier rows
 
 
 @dataclass(frozen=True)
@@ -58,10 +67,10 @@ def _table(where: str, table: dict[str, Any], shared: dict[str, Any], earlier: d
     seeds = [checked({"seed": seed}, where)["seed"] for seed in own["seeds"]]
     if own["split"] not in SPLITS or not seeds:
         raise CsanError(f"{where} needs one or more seeds, and a split from {', '.join(SPLITS)}.")
-    common = checked(shared["settings"], where) | checked(table.get("settings", {}), where)
+    common, pinned = _checked(shared["settings"], where), _checked(table.get("settings", {}), where)
     rows = []
     for number, row in enumerate(table.get("row", []), 1):
-        for each in _rows(f"{where}, row {number}", dict(row), common, earlier):
+        for each in _rows(f"{where}, row {number}", dict(row), common, pinned, earlier):
             if each.ensemble > len(seeds):
                 raise CsanError(f"{where}, row {number}: an ensemble of {each.ensemble} needs as many seeds.")
             rows.append(each)
@@ -72,22 +81,50 @@ def _table(where: str, table: dict[str, Any], shared: dict[str, Any], earlier: d
     )
 
 
-def _rows(where: str, row: dict[str, Any], common: dict[str, Any], earlier: dict[str, Row]) -> list[Row]:
+def _checked(settings: dict[str, Any], where: str) -> dict[str, Any]:
+    values = checked(settings, where)
+    for key in values.keys() & _REFUSED.keys():
+        raise CsanError(f"{where}: a study cannot set {key}. {_REFUSED[key]}")
+    return values
+
+
+def _rows(
+    where: str, row: dict[str, Any], common: dict[str, Any], pinned: dict[str, Any], earlier: dict[str, Row]
+) -> list[Row]:
     """A setting that is a list gives a row for each value, and several lists a row for each combination."""
     label, show, ensemble, after = (row.pop(key, None) for key in ("label", "show", "ensemble", "after"))
+    against = as_list(row.pop("against", []))
+    if "device" in row:
+        raise CsanError(f"{where}: a row cannot set device, which is no part of a run's identity. Use --device.")
     if show not in (None, *_SHOWS):
         raise CsanError(f"{where}: {unknown('show', str(show), _SHOWS)}")
-    grid = {key: value for key, value in row.items() if isinstance(value, list) and key != "captions"}
+    grid = {key: value for key, value in row.items() if isinstance(value, list) and key not in SEVERAL}
     rows = []
     for values in itertools.product(*grid.values()):
-        own = checked(row | dict(zip(grid, values, strict=True)), where)
-        name = label or ", ".join(f"{key} {value}" for key, value in own.items()) or "defaults"
-        start = after
-        for key, value in own.items():
-            name, start = name.replace(f"{{{key}}}", str(value)), start and start.replace(f"{{{key}}}", str(value))
-        if start and start not in earlier:
-            raise CsanError(f"{where}: {unknown('earlier row', start, earlier)}")
+        own = _checked(row | dict(zip(grid, values, strict=True)), where)
+        name = _filled(label, own) or ", ".join(f"{key} {value}" for key, value in own.items()) or "defaults"
+        start, rivals = _filled(after, own), tuple(_filled(each, own) for each in against)
+        for each in filter(None, [start, *(rival for rival in rivals if rival not in _MODELS_OWN)]):
+            if each not in earlier:
+                raise CsanError(f"{where}: {unknown('earlier row', each, earlier)}")
+        settings, count = checked(common | pinned | own, where), max(int(ensemble or 1), 1)
         rows.append(
-            Row(name, common | own, show or "final", max(int(ensemble or 1), 1), earlier[start] if start else None)
+            Row(
+                name,
+                settings,
+                show or "final",
+                count,
+                earlier[start] if start else None,
+                frozenset(pinned | own),
+                rivals,
+            )
         )
     return rows
+
+
+def _filled(text: str | None, settings: dict[str, Any]) -> str:
+    """With each {key} replaced by its value."""
+    text = text or ""
+    for key, value in settings.items():
+        text = text.replace(f"{{{key}}}", str(value))
+    return text

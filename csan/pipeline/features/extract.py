@@ -22,7 +22,7 @@ from csan.files import file_target, lock, real_path, require_space
 from csan.model_file import read_info
 from csan.pipeline.features.rows import Row, merge, rows_of
 from csan.project.cache import content_hashes
-from csan.project.runs import find_model
+from csan.project.models import find_model
 
 if TYPE_CHECKING:
     from PIL import Image

@@ -5,14 +5,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from csan import console
+from csan.data.options import TableOptions
 from csan.data.results import read_results
 from csan.errors import CsanError, abbreviate
 from csan.metrics.scores import Scores, score
 from csan.metrics.significance import paired_difference
 from csan.pipeline.scoring.evaluate import evaluate
 from csan.pipeline.scoring.score import warn_if_single
-from csan.project.caption_search import find_captions
-from csan.project.runs import find_run
+from csan.project.caption_search import find_references
+from csan.project.models import locate, names_a_model
 from csan.project.settings import Settings
 
 
@@ -23,16 +24,16 @@ class Comparison(NamedTuple):
 
 
 def compare(a: Path, b: Path, settings: Settings, split: str, metrics: Sequence[str]) -> Comparison:
-    """Each side is a results file, or a run, which stands for its final captions on `split`."""
+    """Each side is a results file, or a MODEL, which stands for its final captions on `split`."""
     files, references = [], None
     for side in (a, b):
-        if side.is_dir():
-            evaluation = evaluate([find_run(side)], settings, split)
+        if names_a_model(side):
+            evaluation = evaluate([locate(side)], settings, split)
             side = evaluation.folder / "final.json"
             references = references or [each for part in evaluation.corpus.splits.values() for each in part.values()]
         files.append(side)
-    references = references or find_captions(settings, None)[1]
-    first, second = (read_results(path, references) for path in files)
+    references = references or find_references(settings, files)
+    first, second = (read_results(path, references, settings.get(TableOptions)) for path in files)
     if lone := sorted(first.keys() ^ second.keys()):
         raise CsanError(
             f"A comparison needs the same images on both sides: {a} has {len(first):,} and {b} has {len(second):,}, "

@@ -1,31 +1,32 @@
-"""The evaluate stage: caption a split with the base and with the final model, and score both."""
+"""The evaluate stage: caption a split with the base and with the final model, and score both beside the draft."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from csan import console, ranks
+from csan.data.drafts import Drafts
 from csan.data.entries import SPLITS, split_named
-from csan.data.options import TableOptions
-from csan.data.results import results_bytes
 from csan.errors import CsanError, abbreviate, unknown
-from csan.files import digest, read_cached, write_if_changed, write_json
-from csan.metrics.diagnostics import diagnostics, sentence, share_changed
-from csan.metrics.scores import NATIVE, score
-from csan.metrics.significance import intervals, paired_difference
+from csan.files import cache_folder, digest, read_cached
+from csan.metrics.scores import NATIVE
 from csan.model_file import check_features, model_digest, read_info
 from csan.models.options import DecodeOptions
+from csan.pipeline.caption.drafts import DraftStage, ModelCaptions
 from csan.pipeline.scoring.score import warn_if_single
+from csan.pipeline.scoring.summary import cached, store, summarise
 from csan.project.cache import changes
-from csan.project.corpus import Corpus, load_corpus
-from csan.project.run_files import BASE, EVALUATIONS, MODEL
-from csan.project.runs import Run
-from csan.project.settings import Settings
+from csan.project.corpus import Corpus
+from csan.project.draft_source import DraftSource
+from csan.project.models import Model, require_own
+from csan.project.run_data import corpus_of
+from csan.project.run_files import EVALUATIONS
+from csan.project.settings import DraftOptions, Settings
 
 VERSION = 1
-_FILES = {"base": BASE, "final": MODEL}
 _COLLAPSED = 0.1
+Captions = dict[str, list[str]]
 
 
 @dataclass(frozen=True)
@@ -33,75 +34,165 @@ class Evaluation:
     corpus: Corpus
     split: str
     folder: Path
-    captions: dict[str, list[str]]  # "base", "final" and "draft", in the split's order
-    # "scores", "intervals" and "diagnostics", each for "base" and "final"; "difference"; "changed"; "failed"
-    summary: dict[str, Any]
-
-
-def corpus_of(run: Run, settings: Settings, only: Collection[str] | None = None) -> Corpus:
-    """The run's own data, but for what `settings` name."""
-    names = ("features", "captions", "splits", *asdict(TableOptions()))
-    given = {name: settings.values[name] for name in names if name in settings.values}
-    own = Settings(run.inputs)
-    if "captions" in given and Settings(given).captions != own.captions:
-        own = own | {"splits": None}
-    return load_corpus(own | given, only, quiet=not given or only is not None)
+    captions: Captions  # "base", "final", "draft" and perhaps "swapped", in the split's order
+    summary: dict[str, Any]  # see `summarise`
+    source: DraftSource | None  # of the drafts, if they came from outside
+    one_pass: bool  # whether "base" and "final" are one model
 
 
 def evaluate(
-    runs: Sequence[Run],
+    models: Sequence[Model],
     settings: Settings,
     split: str | None = "test",
     metrics: Sequence[str] = NATIVE,
-    only: Collection[str] | None = None,
+    swap: bool = False,
 ) -> Evaluation:
-    """Several runs caption as an ensemble. The results are kept in the first.
+    """Several models caption as an ensemble. The results are kept in the first's run, or else in the cache.
 
     With no `split`, it is the test split, or where that is empty the nearest thing to it.
+    `swap` captions once more with each photo given another's draft, to show how much the drafts are used.
     """
     if split and not split_named(split):
         raise unknown("split", split, SPLITS)
-    corpus = corpus_of(runs[0], settings, only)
+    corpus = corpus_of(models[0].run, settings)
     split = split_named(split or "") or next(name for name in reversed(SPLITS) if corpus.splits[name])
     if not corpus.splits[split]:
         raise CsanError(f"The {split} split is empty. Choose another --split, or add photos.")
-    info = read_info(runs[0].model())
-    check_features(info, corpus.features, runs[0].folder)
-    _warn_if_trained_on(runs, corpus, split)
+    _warn_if_trained_on(models, corpus, split)
+    hub = len(models) == 1 and models[0].is_transformers
+    job = (_HubJob if hub else _Job)(models, corpus, split, settings)
+    if swap and job.one_pass:
+        raise CsanError(f"{models[0]} captions without a second pass, so it has no drafts to swap.")
 
-    options = replace(info.decoding(settings.get(DecodeOptions)), n_best=1)
-    key: dict[str, Any] = {
-        "version": VERSION,
-        "model": digest([model_digest(run.model(name)) for run in runs for name in _FILES.values()]),
-        "photos": corpus.photos_key(split),
-        "extractor": digest(corpus.features.extractor.identity()),
-        "decoding": asdict(options) | {"seed": settings.values.get("seed", 0) if options.temperature else None},
-    }
-    folder = runs[0].folder / EVALUATIONS / f"{split}-{digest(key)[:8]}"
-    captions = ranks.on_first(lambda: _cached(folder / "captions.json", key))
+    key, run = job.key(), models[0].run
+    folder = (run.folder if run else cache_folder()) / EVALUATIONS / f"{split}-{digest(key)[:8]}"
+    captions = ranks.on_first(lambda: cached(folder / "captions.json", key))
     fresh = captions is None
     if captions is None:
-        _say_what_changed(folder, split, key)
-        captions = _caption(runs, corpus, split, options, settings)
-        ranks.on_first(lambda: _store(folder / "captions.json", key, captions))
+        if run:
+            _say_what_changed(folder, split, key)
+        captions = job.captions()
+        ranks.on_first(lambda: store(folder / "captions.json", key, captions))
+    job.describe(captions)
+    captions.pop("drafts", None)
+    if swap:
+        swapped = ranks.on_first(lambda: cached(folder / "swapped-captions.json", key)) or job.swapped(captions)
+        ranks.on_first(lambda: store(folder / "swapped-captions.json", key, swapped))
+        captions["swapped"] = swapped
 
-    summary = ranks.on_first(lambda: _summary(corpus, split, folder, captions, metrics))
+    roles = ["draft"] * bool(job.source) + ["base", "final"] + ["swapped"] * swap
+    summary = ranks.on_first(lambda: summarise(corpus, split, folder, captions, roles, metrics))
     state = "captions and scores are in" if fresh else "the captions are up to date, with nothing to do, in"
     console.note(f"evaluate: {state} {folder}.")
     warn_if_single(len(corpus.splits[split]), metrics)
     if len(captions["final"]) > 2 and len(set(captions["final"])) <= max(_COLLAPSED * len(captions["final"]), 1):
         console.warn("Nearly every photo gets the same caption. Train longer, or on more photos.")
-    return Evaluation(corpus, split, folder, captions, summary)
+    return Evaluation(corpus, split, folder, captions, summary, job.source, job.one_pass)
 
 
-def _cached(path: Path, key: object) -> Any:
-    entry = read_cached(path)
-    whole = entry.get("key") == key and entry.get("digest") == digest(entry.get("value"))
-    return entry["value"] if whole else None
+class _Job:
+    """Captioning a split with csan's models."""
+
+    def __init__(self, models: Sequence[Model], corpus: Corpus, split: str, settings: Settings) -> None:
+        self.models, self.corpus, self.split, self.settings = models, corpus, split, settings
+        self.rows = list(corpus.splits[split])
+        self.source = DraftSource.for_model(models[0], settings.get(DraftOptions))
+        self.stage = DraftStage(self.source, corpus.features, corpus.splits[split]) if self.source else None
+        self._settle()
+
+    def _settle(self) -> None:
+        infos = [read_info(require_own(each).file) for each in self.models]
+        check_features(infos[0], self.corpus.features, self.models[0])
+        self.options = replace(infos[0].decoding(self.settings.get(DecodeOptions)), n_best=1)
+        self.code = {name: version for info in infos for name, version in info.options.code().items()}
+        self.one_pass = all(info.options.second_pass == "none" for info in infos)
+        fusion = min(info.fusion for info in infos) if self.options.fusion is None else self.options.fusion
+        if self.source and (self.one_pass or fusion == 1):
+            console.warn(f"{self.models[0]} captions with its base alone, so the drafts do not change its captions.")
+
+    def _identity(self) -> str:
+        return digest([model_digest(file) for each in self.models for file in (each.base_file, each.file)])
+
+    def key(self) -> dict[str, Any]:
+        seed = self.settings.values.get("seed", 0) if self.options.temperature else None
+        precision = self.settings.compute.precision
+        return {
+            "version": VERSION,
+            "model": self._identity(),
+            "photos": self.corpus.photos_key(self.split),
+            "extractor": digest(self.corpus.features.extractor.identity()),
+            "decoding": self.options.key() | {"seed": seed},
+            **self.code,
+            **({} if precision == "auto" else {"precision": precision}),
+            **({"drafts": self.stage.key(self.rows)} if self.stage else {}),
+        }
+
+    def _generate(self, drafts: Mapping[int, Drafts] | None, bases: bool = False) -> list[Any]:
+        from csan.inference.ensemble import Ensemble, seed_sampling
+
+        models = Ensemble.load(self.models, self.settings.compute, bases)
+        seed_sampling(self.settings.values.get("seed", 0) + ranks.rank())
+        options = replace(self.options, fusion=1.0) if bases else self.options
+        with self.corpus.features as features:
+            return models.generate_rows(features, self.rows, options, drafts, with_draft=not bases)
+
+    def _drafts(self) -> dict[int, Drafts] | None:
+        from csan.project.index_file import index_of
+
+        index = lambda: index_of(self.models[0])  # noqa: E731
+        return self.stage.drafts(self.rows, self.settings.compute, index) if self.stage else None
+
+    def captions(self) -> dict[str, Any]:
+        drafts = self._drafts()
+        final = self._generate(drafts)
+        base = final if self.one_pass else self._generate(None, bases=True)
+        captions: dict[str, Any] = {"base": [each.best for each in base], "final": [each.best for each in final]}
+        if drafts is None:
+            return captions | {"draft": [each.draft for each in final]}
+        # Where a photo has no draft, the base's caption stands in for one.
+        captions["draft"] = [each.draft or own.best for each, own in zip(final, base, strict=True)]
+        return captions | {"drafts": [list(drafts.get(row, ())) for row in self.rows]}
+
+    def describe(self, captions: Mapping[str, Any]) -> None:
+        if self.stage:
+            drafts = {row: each for row, each in zip(self.rows, captions["drafts"], strict=True) if each}
+            self.stage.describe(self.rows, drafts, f"{self.split} photo")
+
+    def swapped(self, captions: Captions) -> list[str]:
+        drafts = self._drafts()
+        if drafts is None:
+            drafts = {row: [text] for row, text in zip(self.rows, captions["draft"], strict=True)}
+        # From half the split away, since photos whose names are close are often alike.
+        texts, half = list(drafts.values()), len(drafts) // 2
+        return [each.best for each in self._generate(dict(zip(drafts, texts[half:] + texts[:half], strict=True)))]
 
 
-def _store(path: Path, key: object, value: object) -> None:
-    write_json(path, {"key": key, "value": value, "digest": digest(value)})
+class _HubJob(_Job):
+    """Captioning a split's photos with a transformers model."""
+
+    def _settle(self) -> None:
+        if self.source:
+            raise CsanError(f"{self.models[0]} is a transformers model, which has no second pass to take a draft.")
+        self.options = replace(self.settings.get(DecodeOptions, {"beam_size": 1}), n_best=1)
+        if self.options.temperature:
+            raise CsanError("evaluate does not sample from a transformers model. Leave out --temperature.")
+        self.code, self.one_pass = {}, True
+        self.hub = ModelCaptions(
+            self.models[0],
+            self.settings.get(DraftOptions).prompt,
+            self.options,
+            self.corpus.features,
+            precision=self.settings.compute.precision,
+        )
+
+    def _identity(self) -> str:
+        return self.hub.key
+
+    def captions(self) -> dict[str, Any]:
+        found = self.hub.captions(self.rows, self.settings.compute)
+        if len(found) < len(self.rows):
+            raise CsanError(f"A score needs every {self.split} photo. Run `csan extract` on their folder again.")
+        return {role: list(found.values()) for role in ("base", "final", "draft")}
 
 
 def _say_what_changed(folder: Path, split: str, key: dict[str, Any]) -> None:
@@ -110,58 +201,11 @@ def _say_what_changed(folder: Path, split: str, key: dict[str, Any]) -> None:
         console.note(f"evaluate: {abbreviate(changed)} changed.")
 
 
-def _warn_if_trained_on(runs: Sequence[Run], corpus: Corpus, split: str) -> None:
-    trained = set().union(*(run.trained_on() for run in runs))
+def _warn_if_trained_on(models: Sequence[Model], corpus: Corpus, split: str) -> None:
+    trained = set().union(*(model.trained_on() for model in models))
     features = corpus.features
     if seen := [features.ids[row] for row in corpus.splits[split] if features.hashes[row][:16] in trained]:
         console.warn(
             f"The model trained on {len(seen):,} of these {len(corpus.splits[split]):,} photos, or on copies of "
             f"them, which flatters its scores: {abbreviate(seen, 3)}."
         )
-
-
-def _caption(
-    runs: Sequence[Run], corpus: Corpus, split: str, options: DecodeOptions, settings: Settings
-) -> dict[str, list[str]]:
-    from csan.inference.ensemble import Ensemble, seed_sampling
-
-    captions, rows = {}, list(corpus.splits[split])
-    with corpus.features as features:
-        for role, name in _FILES.items():
-            models = Ensemble([run.model(name) for run in runs], settings.compute)
-            seed_sampling(settings.values.get("seed", 0) + ranks.rank())
-            final = role == "final"
-            generated = models.generate_rows(features, rows, options if final else replace(options, fusion=1.0), final)
-            captions[role] = [models.text(each.captions[0]) for each in generated]
-    return captions | {"draft": [models.text(each.draft) for each in generated]}
-
-
-def _summary(
-    corpus: Corpus, split: str, folder: Path, captions: dict[str, list[str]], metrics: Sequence[str]
-) -> dict[str, Any]:
-    entries = list(corpus.splits[split].values())
-    ids = [entry.name if entry.number is None else entry.number for entry in entries]
-    for role in _FILES:
-        write_if_changed(folder / f"{role}.json", results_bytes(zip(ids, captions[role], strict=True)))
-
-    key = {
-        "captions": digest(captions),
-        "references": corpus.captions_key(split, "train"),
-        "metrics": list(metrics),
-        "version": 2,
-    }
-    if summary := _cached(folder / "scores.json", key):
-        return dict(summary)
-    scores = {role: score(captions[role], [entry.captions for entry in entries], metrics) for role in _FILES}
-    training = {sentence(caption) for entry in corpus.splits["train"].values() for caption in entry.captions}
-    summary = {
-        "scores": {role: each.corpus for role, each in scores.items()},
-        "intervals": {role: intervals(each) for role, each in scores.items()},
-        "difference": paired_difference(scores["base"], scores["final"]),
-        "diagnostics": {role: diagnostics(captions[role], training) for role in _FILES},
-        "changed": share_changed(captions["base"], captions["final"]),
-        "failed": scores["base"].failed | scores["final"].failed,
-    }
-    if not summary["failed"]:
-        _store(folder / "scores.json", key, summary)
-    return summary

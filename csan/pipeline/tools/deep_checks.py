@@ -2,6 +2,7 @@
 
 import copy
 import random
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,9 +15,9 @@ from csan.errors import CsanError
 from csan.extract.choice import choose
 from csan.extract.extractor import Extractor
 from csan.extract.options import ExtractOptions
-from csan.models.decoder import Draft, Projected
+from csan.models.decoder import Draft
 from csan.models.options import ModelOptions
-from csan.models.teacher import PackedCaptions
+from csan.models.packed import PackedCaptions
 from csan.models.two_pass import TwoPass
 from csan.pipeline.tools.scenes import draw_scene
 from csan.project.train_options import TrainOptions
@@ -48,8 +49,8 @@ def extraction(options: ExtractOptions, compute: Compute) -> str:
 class _VariedDrafts(TwoPass):
     """An untrained base repeats one word, and attention over such a draft has no gradient to compare."""
 
-    def draft(self, projected: Projected, temperature: float = 0.0, gradients: bool = False) -> Draft:
-        draft = super().draft(projected, temperature, gradients)
+    def draft(self, *args: Any, **kwargs: Any) -> Draft:
+        draft = super().draft(*args, **kwargs)
         varied = torch.arange(draft.words.numel(), device=draft.words.device).view_as(draft.words) + SPECIALS
         return draft._replace(words=varied)
 

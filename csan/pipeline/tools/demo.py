@@ -8,10 +8,11 @@ from csan.errors import CsanError
 from csan.extract.options import ExtractOptions
 from csan.files import is_taken, write_bytes
 from csan.metrics.scores import NATIVE
-from csan.pipeline.caption.stage import Captioned, caption_photos, load_models
+from csan.pipeline.caption.stage import Captioned, caption_photos
 from csan.pipeline.experiments.run import run_all
 from csan.pipeline.scoring.evaluate import Evaluation
 from csan.pipeline.tools.scenes import SIZE, draw_scenes
+from csan.project.models import locate
 from csan.project.settings import Settings
 
 SCENES = 300
@@ -43,7 +44,7 @@ def first_captions(folder: Path, machine: Settings) -> list[Captioned]:
         photos.append(folder / "photos" / source.name)
         write_bytes(photos[-1], source.read_bytes())
     console.note("demo: captioning real photos with the starter model. It knows mostly people and dogs.")
-    return list(caption_photos(photos, load_models(["starter"], machine), ExtractOptions(), machine, []))
+    return list(caption_photos(photos, [locate("starter")], ExtractOptions(), machine, []))
 
 
 def learn_scenes(folder: Path, machine: Settings) -> Evaluation:

@@ -10,11 +10,15 @@ from csan.data.feature_writer import parts_folder
 from csan.data.photo_names import as_id, is_photo, walk
 from csan.errors import CsanError, abbreviate
 from csan.files import cache_folder
+from csan.models.options import BASES, SECOND_PASSES, ModelOptions
+from csan.pipeline.caption.drafts import DraftStage
 from csan.pipeline.features.rows import Row, place_finder, rows_of
-from csan.pipeline.scoring.evaluate import corpus_of
 from csan.project.cache import content_hashes
+from csan.project.draft_source import DraftSource
+from csan.project.models import Model
+from csan.project.run_data import corpus_of
 from csan.project.runs import Run, run_folders
-from csan.project.settings import Settings
+from csan.project.settings import DraftOptions, Settings
 
 
 class Item(NamedTuple):
@@ -98,9 +102,18 @@ def _run(folder: Path) -> tuple[str, str]:
         return holds, "unfinished: run the same command again"
     if (cider := run.record["best"]["final"]["cider"]) is not None:
         holds += f", validation CIDEr {100 * cider:.1f}"
+    # A plugin is not loaded for this, as it would import torch.
+    own = run.settings["base"] in BASES.specs and run.settings["second_pass"] in SECOND_PASSES.specs
     try:
-        now = corpus_of(run, Settings({})).key()
+        corpus = corpus_of(run, Settings({}))
+        now = corpus.key() | (ModelOptions.of(run.settings).code() if own else {})
+        if own and (source := DraftSource.for_model(Model.of(run), DraftOptions())):
+            entries = corpus.splits["train"] | corpus.splits["val"]
+            now["drafts"] = DraftStage(source, corpus.features, entries).key(list(entries))
     except CsanError as error:
         return holds, f"finished; its data cannot be checked: {error}"
     changed = [f"the {name}" for name, value in now.items() if run.key.get(name) != value]
-    return holds, f"stale: {abbreviate(changed)} changed" if changed else "up to date"
+    return (
+        holds,
+        f"stale: {abbreviate(changed)} changed" if changed else "up to date" if own else "its data is up to date",
+    )

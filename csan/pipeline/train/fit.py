@@ -1,22 +1,28 @@
 """Carrying out a training plan: the first weights, the loop, and what is said after each epoch."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from csan import console, ranks
+from csan.data.drafts import Drafts, EncodedDraft
 from csan.data.vocabulary import EOS
 from csan.device import Compute
 from csan.errors import CsanError
+from csan.inference.ensemble import Ensemble
 from csan.model_file import load_model
 from csan.models.two_pass import TwoPass
 from csan.pipeline.train.plan import Plan
-from csan.training.checkpoint import Progress
-from csan.training.examples import Examples
+from csan.project.index_file import build_index, save_index, stored_index
+from csan.project.neighbours import Index
+from csan.project.run_files import MODEL, TENSORBOARD
+from csan.training.examples import Examples, Rewrite
 from csan.training.loop import Record, Trainer
 from csan.training.validation import ScoringSet, Validation
 
@@ -30,27 +36,30 @@ _SHOWN = {
 _SCORES = {"base_cider": "base", "second_cider": "second pass", "fused_cider": "fused"}
 
 
-def fit(plan: Plan, folder: Path, compute: Compute, tensorboard: bool) -> Progress:
-    info, features = plan.info, plan.corpus.features
-    vocabulary, rows = info.vocabulary, list(plan.corpus.splits["train"])
-    references = [[[*vocabulary.encode(sentence), EOS] for sentence in each] for each in plan.tokens]
-    examples = Examples(features, rows, references, info.max_length)
+def fit(plan: Plan, folder: Path, home: Path, compute: Compute, tensorboard: bool) -> dict[str, Any]:
+    """Train in `folder` a run that will be kept in `home`. Returns what its record gains."""
+    features, rows = plan.corpus.features, list(plan.corpus.splits["train"])
+    info = replace(plan.info, drafts=plan.drafts.source.record(home)) if plan.drafts else plan.info
+    index = build_index(plan.corpus, stored_index(plan.start) if plan.start else None)
+    ranks.on_first(lambda: save_index(folder, index))
+    drafts = _drafts(plan, compute, index)
+    model = _first_model(plan, examples := _examples(plan, drafts))
 
     validation = None
     if len(held_out := plan.corpus.splits["val"]) > 1:  # CIDEr is always 0 on one image
-        seen = ScoringSet(features, rows[: len(held_out)], plan.tokens[: len(held_out)], vocabulary)
-        unseen = ScoringSet(features, list(held_out), plan.corpus.tokens("val"), vocabulary)
-        validation = Validation(unseen, seen, plan.fusions)
+        seen = ScoringSet(features, rows[: len(held_out)], plan.tokens[: len(held_out)])
+        unseen = ScoringSet(features, list(held_out), plan.corpus.tokens("val"), drafts)
+        validation = Validation(unseen, seen, plan.fusions, plan.options.freeze_base)
     else:
         console.warn("There are too few validation images to choose an epoch, so the last one is kept.")
 
-    trainer = Trainer(_first_model(plan, examples), info, examples, validation, plan.options, compute, folder)
-    cut = sum(len(caption) > info.max_length + 1 for each in references for caption in each)
+    trainer = Trainer(model, info, examples, validation, plan.options, compute, folder)
+    cut = sum(len(caption) > info.max_length + 1 for each in examples.references for caption in each)
     console.note(
         f"train: {info.options.base} + {info.options.second_pass}, width {info.options.width} "
         f"({sum(each.numel() for each in trainer.model.parameters()) / 1e6:.1f} M weights), "
         f"{console.count(trainer.epochs, 'epoch')} of {console.count(trainer.steps, 'step')} ({compute}), "
-        f"in {folder}. {cut:,} captions are cut to {info.max_length} words."
+        f"in {home}. {cut:,} captions are cut to {info.max_length} words."
     )
     with features, _board(folder, tensorboard) as plot:
 
@@ -58,29 +67,61 @@ def fit(plan: Plan, folder: Path, compute: Compute, tensorboard: bool) -> Progre
             console.note(_epoch_line(record, trainer.epochs))
             plot(record)
 
-        return trainer.run(on_epoch)
+        progress = trainer.run(on_epoch)
+        result = {"best": progress.best, "seconds": round(progress.seconds, 1), "precision": compute.dtype_name}
+        if validation:
+            final = Ensemble([load_model(folder / MODEL, compute.device)], compute, index=lambda: index)
+            result["consensus"] = validation.held_out.consensus_gain(final)
+    return result
+
+
+def _drafts(plan: Plan, compute: Compute, index: Index) -> dict[int, Drafts] | None:
+    if not plan.drafts:
+        return None
+    rows = [*plan.corpus.splits["train"], *plan.corpus.splits["val"]]
+    drafts = plan.drafts.drafts(rows, compute, lambda: index)
+    if drafts.keys().isdisjoint(plan.corpus.splits["train"]):
+        example = plan.corpus.features.ids[rows[0]]
+        raise CsanError(
+            f"{plan.drafts.source} has no draft for any training photo, such as {example}. Check --drafts-from."
+        )
+    plan.drafts.describe(rows, drafts, "training and validation photo")
+    return drafts
+
+
+def _examples(plan: Plan, drafts: Mapping[int, Drafts] | None) -> Examples:
+    vocabulary, rows = plan.info.vocabulary, list(plan.corpus.splits["train"])
+    references = [[[*vocabulary.encode(sentence), EOS] for sentence in each] for each in plan.tokens]
+    examples = Examples(plan.corpus.features, rows, references, plan.info.max_length)
+    if drafts is None:
+        return examples
+    copies, rewrites = plan.info.options.specs[1].load().copies, list[Rewrite | None]()
+    for row, sentences, plain in zip(rows, plan.tokens, references, strict=True):
+        draft = EncodedDraft.of(drafts.get(row, ()), vocabulary)
+        spelt = [[*draft.encode(each, vocabulary), EOS] for each in sentences] if draft and copies else plain
+        rewrites.append(Rewrite(draft.ids, spelt) if draft else None)
+    return replace(examples, rewrites=rewrites, copies_from=len(vocabulary) if copies else 0)
 
 
 def _first_model(plan: Plan, examples: Examples) -> TwoPass:
     torch.manual_seed(plan.options.seed)
     model = plan.info.build()
-    # Start from the word frequencies, which the first hundreds of steps would otherwise go to learning.
-    words = np.fromiter((word for each in examples.references for caption in each for word in caption), np.int64)
-    counts = torch.from_numpy(np.bincount(words, minlength=len(plan.info.vocabulary)) + 1)
+    counts = torch.ones(len(plan.info.vocabulary), dtype=torch.long)
+    counts[: len(examples.word_counts)] += torch.from_numpy(examples.word_counts)
     for decoder in filter(None, (model.base, model.second)):
-        decoder.output.bias.data.copy_((counts / counts.sum()).log())
+        decoder.start_from_frequencies((counts / counts.sum()).log())
     if plan.start is None:
         rows = examples.rows[:: -(-len(examples.rows) // _STATISTICS_IMAGES)]
         model.standardise_like(torch.from_numpy(np.concatenate([examples.features.features(r) for r in rows])).float())
         return model
 
-    info, source = load_model(plan.start, torch.device("cpu"))
+    info, source = load_model(plan.start.file, torch.device("cpu"))
     same_second = info.options.second_pass == plan.info.options.second_pass and not plan.options.copy_base
     weights = model.state_dict()
     for name, old in source.state_dict().items():
         if same_second or not name.startswith("second."):
             # New words come after the old ones, and keep their fresh rows.
-            (weights[name][: len(old)] if old.dim() else weights[name]).copy_(old)
+            weights[name][tuple(map(slice, old.shape))].copy_(old)
     if plan.options.copy_base and model.second:
         model.second.copy_from(model.base)
     return model
@@ -104,7 +145,7 @@ def _board(folder: Path, wanted: bool) -> Iterator[Callable[[Record], None]]:
             from torch.utils.tensorboard import SummaryWriter
     except ImportError:
         raise CsanError("--tensorboard needs TensorBoard. Install it with: pip install tensorboard") from None
-    with SummaryWriter(str(folder / "tensorboard")) as writer:
+    with SummaryWriter(str(folder / TENSORBOARD)) as writer:
 
         def plot(record: Record) -> None:
             for name, value in record.items():

@@ -1,24 +1,24 @@
 """Resolving settings against the data into everything that decides a training run. Needs no torch."""
 
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from csan import console
 from csan.data.options import DataOptions
 from csan.errors import CsanError
 from csan.model_file import ModelInfo, check_features, model_digest, read_info
-from csan.models.options import ModelOptions
+from csan.models.options import ModelOptions, ignored_options
 from csan.options import flag
+from csan.pipeline.caption.drafts import DraftStage
 from csan.pipeline.train.vocab import Words
 from csan.project.corpus import Corpus
+from csan.project.draft_source import FILE, DraftSource
+from csan.project.models import Model, locate, require_own
 from csan.project.presets import size_defaults, training_defaults
-from csan.project.runs import find_model
-from csan.project.settings import Settings
+from csan.project.settings import DraftOptions, Settings, own_options
 from csan.project.train_options import KEEP, TrainOptions, in_effect
-
-_FIXED_BY_WEIGHTS = ("base", "width", "attention_width", "refiner_layers")
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,9 @@ class Plan:
     words: Words
     info: ModelInfo
     options: TrainOptions
-    start: Path | None  # the model file whose weights training starts from
+    start: Model | None  # whose weights training starts from
+    drafts: DraftStage | None
+    precision: str  # as it was asked for
     key: dict[str, Any]
 
     @property
@@ -37,53 +39,91 @@ class Plan:
 
 
 def make_plan(settings: Settings, corpus: Corpus) -> Plan:
-    start = find_model(settings.values["from"]) if "from" in settings.values else None
-    source = read_info(start) if start else None
+    start = require_own(locate(settings.values["from"])) if "from" in settings.values else None
+    source = read_info(start.file) if start else None
     if source:
-        check_features(source, corpus.features, settings.values["from"])
+        check_features(source, corpus.features, start)
     tokens = corpus.tokens("train")
     sentences = [sentence for each in tokens for sentence in each]
     if not sentences:
         raise CsanError("No image is in the training split. Add photos and captions, or check --splits.")
 
-    fitting = int(np.percentile([len(sentence) for sentence in sentences], 99, method="higher"))
-    defaults = size_defaults(len(sentences)) | {
-        "max_length": min(max(fitting, source.max_length if source else 1), 512)
-    }
-    if source:
-        defaults |= asdict(source.options)
-        for name in _FIXED_BY_WEIGHTS:
-            if settings.values.get(name, defaults[name]) != defaults[name]:
-                raise CsanError(f"The starting model has {flag(name)} {defaults[name]}. Leave that option out.")
-    width, batch_size = settings.get(ModelOptions, defaults).width, settings.get(TrainOptions, defaults).batch_size
-    fine_tuning = bool(source) and not settings.get(TrainOptions).freeze_base
-    defaults = training_defaults(len(tokens), width, batch_size, fine_tuning) | defaults
-    data, model, options = (
-        settings.get(DataOptions, defaults),
-        settings.get(ModelOptions, defaults),
-        settings.get(TrainOptions, defaults),
-    )
-    _check_options(model, options, source)
+    drafts = _drafts(settings, corpus, start)
+    defaults = _defaults(settings, len(tokens), sentences, source, bool(drafts))
+    data, model = settings.get(DataOptions, defaults), settings.get(ModelOptions, defaults)
+    options = settings.get(TrainOptions, defaults)
+    _check_options(model, options, source, bool(drafts))
+    if unused := sorted((settings.values.keys() & own_options(ModelOptions).keys()) - model.extra.keys()):
+        console.note(f"train: {model.base} + {model.second_pass} has no use for {', '.join(map(flag, unused))}.")
 
     words = Words.of(sentences, data.min_count, source.vocabulary if source else None)
     words = words if "min_count" in settings.values else words.enough_to_caption()
     if not words.vocabulary.words:
         raise CsanError(f"No word occurs {words.min_count} times in the training captions. Lower --min-count.")
 
-    resolved = in_effect(asdict(model) | asdict(options) | asdict(data) | {"min_count": words.min_count})
-    features = corpus.features
-    key = {"settings": resolved, **corpus.key(), "starting model": model_digest(start) if start else None}
+    resolved = in_effect(model.flat() | asdict(options) | asdict(data) | {"min_count": words.min_count}, bool(drafts))
+    key = {"settings": resolved, **corpus.key(), "starting model": model_digest(start.file) if start else None}
+    key |= model.code()
+    key |= {"drafts": drafts.key([*corpus.splits["train"], *corpus.splits["val"]])} if drafts else {}
     # With no validation split to choose on, the mean of both passes is the safest guess.
     fusion = 1.0 if model.second_pass == "none" else 0.0 if options.keep == "second" else 0.5
+    features, decoding = corpus.features, (source.length_penalty, source.consensus) if source else (0.0, False)
     info = ModelInfo(
-        model, words.vocabulary.words, features.width, data.max_length, features.extractor, fusion, resolved
+        model, words.vocabulary.words, features.width, data.max_length, features.extractor, fusion, resolved, *decoding
     )
-    return Plan(corpus, tokens, words, info, options, start, key)
+    return Plan(corpus, tokens, words, info, options, start, drafts, settings.compute.precision, key)
 
 
-def _check_options(model: ModelOptions, options: TrainOptions, source: ModelInfo | None) -> None:
+def _drafts(settings: Settings, corpus: Corpus, start: Model | None) -> DraftStage | None:
+    """A starting model's source stays with its second pass."""
+    options = settings.get(DraftOptions)
+    source = DraftSource.given(options)
+    if start and not source and settings.values.get("second_pass") != "none":
+        source = DraftSource.for_model(start, options)
+        if source and source.kind == FILE and not source.name:
+            raise CsanError(
+                f"{start} rewrites drafts from a file. Give them with --drafts-from, or use --second-pass none."
+            )
+    if options.prompt is not None and not (source and source.prompt is not None):
+        console.warn("--prompt is for drafts from a transformers model, so it is not used.")
+    return DraftStage(source, corpus.features, corpus.splits["train"] | corpus.splits["val"]) if source else None
+
+
+def _defaults(
+    settings: Settings, images: int, sentences: list[list[str]], source: ModelInfo | None, outside_drafts: bool
+) -> dict[str, Any]:
+    """What the data, the models and the starting model choose, where the user has not."""
+    fitting = int(np.percentile([len(sentence) for sentence in sentences], 99, method="higher"))
+    defaults = size_defaults(len(sentences))
+    defaults["max_length"] = min(max(fitting, source.max_length if source else 1), 512)
+    inherited = source.options.flat() if source else {}
+    if outside_drafts and not (source and source.drafts):
+        inherited["second_pass"] = "csan-copy"
+    base, second = settings.get(ModelOptions, defaults | inherited).specs
+    defaults |= {**second.defaults, **base.defaults, **inherited}
+
+    width, batch_size = settings.get(ModelOptions, defaults).width, settings.get(TrainOptions, defaults).batch_size
+    frozen = settings.get(TrainOptions).freeze_base
+    training = training_defaults(images, width, batch_size, bool(source) and not frozen)
+    training["lr"] = round(training["lr"] * min(second.rate_scale, 1 if frozen else base.rate_scale), 6)
+    return training | defaults
+
+
+def _check_options(model: ModelOptions, options: TrainOptions, source: ModelInfo | None, outside_drafts: bool) -> None:
+    if source:
+        old, new = source.options, model.flat()
+        fixed = {"base": old.base, "width": old.width, **old.own(old.specs[0])}
+        kept = old.second_pass if old.second_pass == model.second_pass else "none"
+        fixed |= old.own(old.specs[1]) if kept != "none" else {}
+        if "attention_width" not in ignored_options(old.base, kept):
+            fixed["attention_width"] = old.attention_width
+        for name, value in fixed.items():
+            if new[name] != value:
+                raise CsanError(f"The starting model has {flag(name)} {value}. Leave that option out.")
     for name in ("freeze_base", "copy_base"):
         if getattr(options, name) and (source is None or model.second_pass == "none"):
             raise CsanError(f"{flag(name)} needs a trained base (--from MODEL) and a --second-pass.")
+    if outside_drafts and model.second_pass == "none":
+        raise CsanError("--drafts-from needs a second pass to rewrite them. Leave out --second-pass none.")
     if not options.epochs and not (source and options.self_critical_epochs):
         raise CsanError("--epochs 0 needs --from MODEL and --self-critical-epochs N.")

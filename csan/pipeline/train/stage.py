@@ -1,7 +1,7 @@
 """The train stage: find the run that these inputs and settings make, and finish it if it is not."""
 
 import contextlib
-import shutil
+import glob
 from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
@@ -10,74 +10,111 @@ from typing import Any
 from csan import console, ranks
 from csan.data.options import TableOptions
 from csan.errors import CsanError, NewerFormat, abbreviate
-from csan.files import digest, is_taken, lock, read_cached, relative_to, write_json
+from csan.files import digest, is_taken, lock, real_path, relative_to, write_json
 from csan.model_file import read_weights
+from csan.outputs import check_folder
+from csan.pipeline.train import replace
 from csan.pipeline.train.plan import Plan, make_plan
 from csan.project.cache import changes
 from csan.project.corpus import load_corpus
-from csan.project.run_files import BASE, EVALUATIONS, LOG, MODEL, STATE
+from csan.project.draft_source import MODEL as MODEL_SOURCE
+from csan.project.run_files import BASE, MODEL, STATE
 from csan.project.runs import RECORD, RUNS, TRAINED_ON, Run, run_folders
 from csan.project.settings import Settings
 
-_FUSION_NAMES = {1.0: "the base alone", 0.5: "both passes fused", 0.0: "the second pass"}
+_FUSION_NAMES = {1.0: "the base alone", 0.0: "the second pass"}
 
 
 def train(
-    settings: Settings, overwrite: bool = False, tensorboard: bool = False, only: Collection[str] | None = None
+    settings: Settings,
+    overwrite: bool = False,
+    tensorboard: bool = False,
+    only: Collection[str] | None = None,
+    exact: bool = False,
 ) -> Run:
+    """`only` limits the data to some ids of the feature file. For `exact`, see `default_folder`."""
     plan = make_plan(settings, load_corpus(settings, only))
-    folder = settings.path("run") or default_folder(plan)
+    folder = settings.path("run") or default_folder(plan, exact)
+    check_folder(folder)
     with ranks.held_by_first(lock(folder)):
-        run = ranks.on_first(lambda: _prepare(folder, plan, settings, overwrite))
+        run = ranks.on_first(lambda: _prepare(folder, plan, _inputs(folder, plan, settings, only), overwrite))
         if run.finished:
             console.note(f"train: {folder} is up to date; nothing to do.")
             return run
         from csan.pipeline.train.fit import fit
 
         plan.words.describe()
-        progress = fit(plan, folder, settings.compute, tensorboard)
-        result = {"finished": True, "best": progress.best, "seconds": round(progress.seconds, 1)}
-        run = ranks.on_first(lambda: Run.write(folder, **run.record | result))
+        result = fit(plan, run.folder, folder, settings.compute, tensorboard)
+        ranks.on_first(lambda: Run.write(run.folder, **run.record | result | {"finished": True}))
+        if run.folder != folder:
+            ranks.on_first(lambda: replace.adopt_staged(folder))
+        run = Run.open(folder)
     _conclude(run)
     return run
 
 
-def default_folder(plan: Plan) -> Path:
-    """Named by its key, so other settings or data never overwrite it, and going back to them costs nothing."""
-    return RUNS / f"{plan.info.options.base}-{plan.info.options.second_pass}-{digest(plan.key)[:8]}"
+def default_folder(plan: Plan, exact: bool = False) -> Path:
+    """Named by its key, so other settings or data never overwrite it, and going back to them costs nothing.
+
+    A run of format 1 does not say its precision. It stands for any, unless `exact`.
+    """
+    prefix = f"{plan.info.options.base}-{plan.info.options.second_pass}"
+    key = plan.key if plan.precision == "auto" else plan.key | {"precision": plan.precision}
+    own = RUNS / f"{prefix}-{digest(key)[:8]}"
+    # The same run has another name if it was trained with the precision left open, or under a wider key.
+    for folder in [own, *sorted(RUNS.glob(f"{glob.escape(prefix)}-{'[0-9a-f]' * 8}"))]:
+        with contextlib.suppress(CsanError):
+            run = Run.open(folder)
+            if not _changes(run, plan) and not (exact and run.finished and "precision" not in run.record):
+                return folder
+    return own
 
 
-def _prepare(folder: Path, plan: Plan, settings: Settings, overwrite: bool) -> Run:
-    """The finished run, or one that is ready to start or resume."""
-    inputs = _inputs(folder, plan, settings)
+def _changes(run: Run, plan: Plan) -> list[str]:
+    """An unfinished run may go on at any precision: that is the remedy for a loss that overflows."""
+    used = run.record.get("precision", plan.precision)
+    other = plan.precision not in ("auto", used)
+    return changes(run.key, plan.key) + ([f"precision ({used} to {plan.precision})"] if other else [])
+
+
+def _prepare(folder: Path, plan: Plan, inputs: dict[str, Any], overwrite: bool) -> Run:
+    """The finished run, or one that is ready to start or resume: in `folder`, or beside the one that it replaces."""
+    just_replaced = replace.adopt_staged(folder)
     if (folder / RECORD).exists():
         run = Run.open(folder)
-        for stale in [*folder.glob(".*.[0-9]*.tmp"), *folder.glob(".tmp??????")]:  # ours and safetensors', after a kill
+        # Ours and safetensors', after a kill.
+        for stale in [*folder.glob(".*.[0-9]*.tmp"), *folder.glob(".tmp??????")]:
             stale.unlink()
-        changed = changes(run.key, plan.key)
-        if not changed and not overwrite:
+        changed = _changes(run, plan)
+        if not changed and (just_replaced or not overwrite):
             return _reuse(run, inputs)
         if not overwrite and any((folder / name).exists() for name in (MODEL, STATE)):
             raise CsanError(
                 f"{folder} holds {'a finished' if run.finished else 'an unfinished'} run with other inputs: "
                 f"{abbreviate(changed)} changed. Choose another --run, or replace it with --overwrite."
             )
-        if plan.start and plan.start.resolve().parent == folder.resolve():
-            raise CsanError(f"{folder} is the model that this run starts from. Choose another --run.")
-        Run.write(folder, **run.record | {"finished": False})
-        for name in (STATE, MODEL, BASE, LOG):
-            (folder / name).unlink(missing_ok=True)
-        for name in (EVALUATIONS, "tensorboard"):
-            shutil.rmtree(folder / name, ignore_errors=True)
+        sources = [plan.start] + (
+            [plan.drafts.source.model()] if plan.drafts and plan.drafts.source.kind == MODEL_SOURCE else []
+        )
+        if any(each and real_path(each.file).parent == real_path(folder) for each in sources):
+            raise CsanError(f"{folder} is a model that this run needs. Choose another --run.")
+        if (folder / MODEL).exists():
+            console.note(f"train: the model in {folder} stays until the new one is finished.")
+            folder = replace.staging(folder)
+            with contextlib.suppress(CsanError):
+                if not _changes(staged := Run.open(folder), plan):
+                    return _reuse(staged, inputs)
+        replace.clear(folder)
     elif is_taken(folder):
-        raise CsanError(f"{folder} already exists and is not a run. Choose a new or empty folder for --run.")
+        raise CsanError(f"'{folder}' already exists and is not a run. Choose a new or empty folder for --run.")
     elif earlier := run_folders():
         with contextlib.suppress(CsanError):  # another run's damage is no reason to stop this one
-            if changed := changes(Run.open(earlier[0]).key, plan.key):
+            if changed := _changes(Run.open(earlier[0]), plan):
                 console.note(f"train: since {earlier[0]}, {abbreviate(changed)} changed.")
 
     run = Run.write(folder, key=plan.key, inputs=inputs, finished=False)
-    _record_photos(folder, plan)
+    hashes = {plan.corpus.features.hashes[row][:16] for row in plan.corpus.splits["train"]}
+    write_json(folder / TRAINED_ON, {"hashes": sorted(hashes | (plan.start.trained_on() if plan.start else set()))})
     return run
 
 
@@ -91,35 +128,39 @@ def _reuse(run: Run, inputs: dict[str, Any]) -> Run:
             console.warn(f"{run.folder / name} is damaged or missing, so training starts again.")
             (run.folder / STATE).unlink(missing_ok=True)
             return Run.write(run.folder, **run.record | {"inputs": inputs, "finished": False})
-    if inputs != run.record["inputs"]:  # the same data, moved
-        return Run.write(run.folder, **run.record | {"inputs": inputs})
+    if inputs != {name: value for name, value in run.record["inputs"].items() if value is not None}:
+        return Run.write(run.folder, **run.record | {"inputs": inputs})  # the same data, moved
     run.mark_newest()
     return run
 
 
-def _inputs(folder: Path, plan: Plan, settings: Settings) -> dict[str, Any]:
+def _inputs(folder: Path, plan: Plan, settings: Settings, only: Collection[str] | None) -> dict[str, Any]:
     def stored(path: Path | None) -> str | None:
-        return relative_to(path.resolve(), folder.resolve()) if path else None
+        return relative_to(real_path(path), real_path(folder)) if path else None
 
-    return asdict(settings.get(TableOptions)) | {
-        "features": stored(plan.corpus.features.path),
+    source, features = plan.drafts.source if plan.drafts else None, plan.corpus.features
+    inputs = {name: value for name, value in asdict(settings.get(TableOptions)).items() if name in settings.values} | {
+        "features": stored(features.path),
         "captions": [stored(path) for path in plan.corpus.captions],
         "splits": stored(settings.path("splits")),
-        "from": stored(plan.start),
+        "from": stored(plan.start.file if plan.start else None),
+        "drafts_from": stored(source.path if source and source.is_path else None),
         "split_seed": plan.key["settings"]["split_seed"],
+        # So that every later command sees the photos that this one saw.
+        "left_out": (sorted(set(features.ids) - set(only)) or None) if only is not None else None,
     }
-
-
-def _record_photos(folder: Path, plan: Plan) -> None:
-    hashes = {plan.corpus.features.hashes[row][:16] for row in plan.corpus.splits["train"]}
-    if plan.start:
-        hashes.update(read_cached(plan.start.with_name(TRAINED_ON)).get("hashes", []))
-    write_json(folder / TRAINED_ON, {"hashes": sorted(hashes)})
+    return {name: value for name, value in inputs.items() if value is not None}
 
 
 def _conclude(run: Run) -> None:
     best = run.record["best"]["final"]
     score = "" if best["cider"] is None else f", validation CIDEr {100 * best['cider']:.1f}"
-    console.note(f"train: kept {_FUSION_NAMES[best['fusion']]} from epoch {best['epoch']}{score}, in {run.folder}.")
+    kept = _FUSION_NAMES.get(best["fusion"], "both passes fused")
+    console.note(f"train: kept {kept} from epoch {best['epoch']}{score}, in {run.folder}.")
     if run.lost_self_critical():
         console.note("train: self-critical training did not raise validation CIDEr, so the earlier model stays.")
+    if gain := run.record.get("consensus"):
+        console.note(
+            f"train: decoding with --consensus adds {100 * (gain['with'] - gain['without']):+.1f} CIDEr "
+            f"({100 * gain['without']:.1f} to {100 * gain['with']:.1f}) on {gain['images']:,} validation images."
+        )

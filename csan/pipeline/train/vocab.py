@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from csan import console
+from csan.data.feature_file import FeatureFile
 from csan.data.options import DataOptions
 from csan.data.splits import assign_splits
 from csan.data.tokens import is_unspaced, tokenize
 from csan.data.vocabulary import Vocabulary, count_words
 from csan.errors import CsanError
 from csan.project.caption_search import find_captions
+from csan.project.corpus import DEFAULT_FEATURES
 from csan.project.settings import Settings
 
 MOST_UNKNOWN = 0.05
@@ -52,8 +54,11 @@ class Words:
 
 def vocab(settings: Settings) -> Words:
     options = settings.get(DataOptions)
-    paths, entries = find_captions(settings, None)
-    assign_splits(entries, paths, settings.path("splits"), options.split_seed)
+    # Where there are features, their photos' folders may name the splits.
+    path = settings.path("features") or DEFAULT_FEATURES
+    features = FeatureFile(path) if path.is_file() else None
+    paths, entries = find_captions(settings, features.photo_folder if features else None)
+    assign_splits(entries, paths, settings.path("splits"), options.split_seed, features.ids if features else ())
     training = [entry for entry in entries if entry.split == "train"]
     if not training:
         raise CsanError("No image is in the training split. Add captions, or check --splits.")

@@ -1,0 +1,116 @@
+"""A study's results as the cells of its tables."""
+
+import statistics
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from csan.data.fingerprint import Fingerprint
+from csan.errors import CsanError
+from csan.extract.options import EXTRACTORS
+from csan.metrics.scores import Scores, score
+from csan.metrics.significance import paired_difference
+from csan.model_file import count_weights, read_info
+from csan.pipeline.experiments.study_file import Row, Table
+from csan.pipeline.scoring.evaluate import Evaluation
+from csan.project.runs import Run
+from csan.report.tables import metric_name
+
+_COLUMNS = {
+    "bleu": ["Bleu_1", "Bleu_4"],
+    "meteor": ["METEOR"],
+    "rouge": ["ROUGE_L"],
+    "cider": ["CIDEr"],
+    "spice": ["SPICE"],
+}
+
+
+class Outcome(NamedTuple):
+    """One seed of a row."""
+
+    runs: list[Run]
+    evaluation: Evaluation
+
+
+def _keys(table: Table) -> list[str]:
+    return [key for metric, keys in _COLUMNS.items() if metric in table.metrics for key in keys]
+
+
+def _rivals(table: Table) -> list[str]:
+    return list(dict.fromkeys(rival for row in table.rows for rival in row.against))
+
+
+def header(table: Table) -> list[str]:
+    scores = list(map(metric_name, _keys(table)))
+    gains = [f"CIDEr over {rival}" for rival in _rivals(table)] or ["CIDEr over its base"]
+    return ["model", "extractor", "training", "weights (M)", "seeds", *scores, *gains, "bad endings (%)"]
+
+
+def cells(
+    table: Table, row: Row, outcomes: list[Outcome], earlier: Mapping[str, tuple[Row, list[Outcome]]]
+) -> list[str]:
+    if not outcomes:
+        return [row.label, "", "not run", *[""] * (len(header(table)) - 3)]
+    run, summaries = outcomes[0].runs[0], [outcome.evaluation.summary for outcome in outcomes]
+    info = read_info(run.model())
+    regime = _regime([each for outcome in outcomes for each in outcome.runs], "base" if row.show == "base" else "final")
+    weights = row.ensemble * count_weights(run.model(), "base." if row.show == "base" else "")
+    model = ["", "", ""] if row.show == "draft" else [_extractor(info.extractor), regime, f"{weights / 1e6:.1f}"]
+    scores = [_spread([each["scores"][row.show].get(key) for each in summaries]) for key in _keys(table)]
+
+    gains, rewritten = [], row.show == "final" and info.options.second_pass != "none" and "cider" in table.metrics
+    for rival in _rivals(table) or ["base"]:
+        other, theirs = (
+            (earlier[rival][0].show, earlier[rival][1])
+            if rival not in outcomes[0].evaluation.captions and rival in earlier
+            else (rival, outcomes)
+        )
+        wanted = rival in row.against if _rivals(table) else rewritten
+        gains.append(_gain(row, outcomes, rival, other, theirs) if wanted and theirs else "")
+    endings = f"{100 * statistics.mean(each['diagnostics'][row.show]['bad_endings'] for each in summaries):.1f}"
+    return [row.label, *model, str(len(outcomes)), *scores, *gains, endings]
+
+
+def _gain(row: Row, ours: list[Outcome], rival: str, role: str, theirs: list[Outcome]) -> str:
+    """The difference in CIDEr, and its paired interval over images, each image's score being its mean over seeds."""
+    first = ours[0].evaluation
+    entries = list(first.corpus.splits[first.split].values())
+    if any(
+        each.evaluation.corpus.captions_key(each.evaluation.split) != first.corpus.captions_key(first.split)
+        for each in theirs
+    ):
+        raise CsanError(
+            f"The rows '{row.label}' and '{rival}' are scored on different images or references, so cannot be compared."
+        )
+    references = [entry.captions for entry in entries]
+
+    def mean(outcomes: list[Outcome], shown: str) -> Scores:
+        seeds = [score(each.evaluation.captions[shown], references, ["cider"]).per_image["CIDEr"] for each in outcomes]
+        return Scores(len(entries), {"CIDEr": float(np.mean(seeds))}, {"CIDEr": np.mean(seeds, 0)})
+
+    gap = paired_difference(mean(theirs, role), mean(ours, row.show))["CIDEr"]
+    return f"{100 * gap['difference']:+.1f} ({100 * gap['low']:+.1f} to {100 * gap['high']:+.1f})"
+
+
+def _regime(runs: list[Run], show: str) -> str:
+    """Of the weights that were scored: a self-critical stage that does not help on validation is not kept."""
+    if not runs[0].settings["self_critical_epochs"]:
+        return "cross-entropy"
+    lost = sum(run.lost_self_critical(show) for run in runs)
+    return "self-critical" + ("" if not lost else ", not kept" if lost == len(runs) else ", not always kept")
+
+
+def _extractor(made: Fingerprint) -> str:
+    """With its weights, unless they are the default: another backbone moves scores more than another model does."""
+    usual = made.name not in EXTRACTORS or made.source in ("", EXTRACTORS[made.name].weights)
+    return made.name if usual else f"{made.name} ({Path(made.source).name})"
+
+
+def _spread(values: list[Any]) -> str:
+    """The mean x 100, and over several seeds the standard deviation."""
+    if None in values:
+        return "unavailable"
+    mean = f"{100 * statistics.mean(values):.1f}"
+    return f"{mean} ± {100 * statistics.stdev(values):.1f}" if len(values) > 1 else mean

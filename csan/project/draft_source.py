@@ -1,0 +1,71 @@
+"""Where a second pass's drafts come from, when they are not its base's. Needs no torch."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from csan.errors import CsanError
+from csan.files import real_path, relative_to
+from csan.model_file import read_info
+from csan.project.models import Model, NoSuchModel, locate, names_a_model
+from csan.project.runs import short
+from csan.project.settings import DraftOptions
+
+FILE, MODEL, NAMED, NEIGHBOURS = "file", "model", "named", "neighbours"
+
+
+@dataclass(frozen=True)
+class DraftSource:
+    kind: str  # MODEL is one at a path; NAMED is a starter or a hub id
+    name: str
+    prompt: str | None = None
+
+    def __str__(self) -> str:
+        return self.name
+
+    @classmethod
+    def given(cls, options: DraftOptions) -> "DraftSource | None":
+        if (name := options.drafts_from) is None:
+            return None
+        if name in (NEIGHBOURS, "neighbors") and not Path(name).exists():
+            return cls(NEIGHBOURS, NEIGHBOURS)
+        if names_a_model(name):
+            try:
+                model = locate(name)
+            except NoSuchModel as error:
+                raise CsanError(f"{error}\n--drafts-from also takes a file of captions, or `neighbours`.") from None
+            return cls(MODEL if model.local else NAMED, name, options.prompt if model.is_transformers else None)
+        if not Path(name).expanduser().exists():
+            raise CsanError(f"There is no file of drafts {name}. Check --drafts-from.")
+        return cls(FILE, name)
+
+    @classmethod
+    def for_model(cls, model: Model, options: DraftOptions) -> "DraftSource | None":
+        """The source that is given, or else the one that the model was trained with."""
+        if (given := cls.given(options)) or model.is_transformers:
+            return given
+        if not (stored := read_info(model.file).drafts):
+            return None
+        source = cls(stored["kind"], stored["name"], options.prompt or stored.get("prompt"))
+        if source.is_path and source.name:
+            # The run's record follows its inputs when they move. A model file's path is from the file's folder.
+            name = (model.run.record["inputs"].get("drafts_from") if model.run else None) or source.name
+            return replace(source, name=short(real_path(real_path(model.file.parent) / name)))
+        return source
+
+    @property
+    def is_path(self) -> bool:
+        return self.kind in (FILE, MODEL)
+
+    @property
+    def path(self) -> Path:
+        return Path(self.name).expanduser()
+
+    def model(self) -> Model:
+        if self.kind == MODEL and not self.path.exists():
+            raise CsanError(f"The model that gives the drafts is not at {self}. Say where it is with --drafts-from.")
+        return locate(self.name)
+
+    def record(self, folder: Path) -> dict[str, str]:
+        """As it is stored in a file in `folder`."""
+        name = relative_to(real_path(self.path), real_path(folder)) if self.is_path else self.name
+        return {"kind": self.kind, "name": name} | ({"prompt": self.prompt} if self.prompt is not None else {})

@@ -1,0 +1,140 @@
+"""Finding the MODEL that a user means: a run, a model file, a starter, or a model in a folder or on the hub."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from csan import console
+from csan.errors import CsanError, reason
+from csan.files import digest, is_litter, read_cached
+from csan.model_file import is_safetensors, model_digest, read_info
+from csan.project.cache import content_hashes
+from csan.project.run_files import BASE, MODEL
+from csan.project.runs import RECORD, TRAINED_ON, Run, find_run, run_folders
+
+STARTERS = {"starter": Path(__file__).parent.parent / "starter" / MODEL}
+_CONFIG = "config.json"
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_FILE_ENDINGS = (".safetensors", ".json", ".jsonl", ".csv", ".tsv", ".txt", ".xlsx", ".h5", ".pt", ".pth", ".bin")
+
+
+class NoSuchModel(CsanError):
+    pass
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    file: Path  # a csan model file, or a transformers model's config.json
+    run: Run | None = None
+    local: bool = True  # whether `name` is a path, as opposed to a starter's name or a hub id
+
+    def __str__(self) -> str:
+        return self.name
+
+    @classmethod
+    def of(cls, run: Run) -> "Model":
+        return cls(str(run.folder), run.model(), run)
+
+    @property
+    def is_transformers(self) -> bool:
+        return self.file.name == _CONFIG
+
+    @property
+    def base_file(self) -> Path:
+        """A run keeps its base at that model's own best epoch."""
+        return self.run.model(BASE) if self.run else self.file
+
+    def digest(self) -> str:
+        """Of all that decides its captions, the code of its networks included."""
+        if not self.is_transformers:
+            code = read_info(self.file).options.code()
+            return digest([model_digest(self.file), code]) if code else model_digest(self.file)
+        folder = self.file.parent
+        if not self.local:
+            return digest([self.name, folder.name])  # the hub's cache names a folder by its commit
+        files = {path.name: path for path in folder.iterdir() if path.is_file() and not is_litter(path.name)}
+        return digest(content_hashes(files, folder)[0])
+
+    def trained_on(self) -> set[str]:
+        """The start of each training photo's content hash, where that is known."""
+        return set(read_cached(self.file.with_name(TRAINED_ON)).get("hashes", []))
+
+
+def locate(name: str | Path | None) -> Model:
+    """By default the newest run, else the starter."""
+    if name is None:
+        if any((each / MODEL).exists() for each in run_folders()):
+            return Model.of(find_run(None))
+        console.note("No run in this folder, so using the starter model. It knows mostly people and dogs.")
+        return _starter("starter")
+    path, text = Path(name).expanduser(), str(name)
+    if text and path.is_dir():
+        if (path / RECORD).exists() or not any((path / each).is_file() for each in (_CONFIG, MODEL)):
+            return Model.of(find_run(path))
+        return Model(text, path / (_CONFIG if (path / _CONFIG).is_file() else MODEL))
+    if path.is_file():
+        return Model(text, path)
+    if text in STARTERS:
+        return _starter(text)
+    # A mistyped path must not reach the network.
+    if _HUB_ID.fullmatch(text) and not (
+        path.parent.exists() or path.parts[0] == "runs" or path.suffix in _FILE_ENDINGS
+    ):
+        return Model(text, _from_hub(text), local=False)
+    raise NoSuchModel(f"There is no model or run '{text}'. Give a run folder, a model file, `starter` or a hub id.")
+
+
+def locate_all(names: Sequence[str | Path] | None, default: Path | None) -> list[Model]:
+    return [locate(name) for name in names or [default]]  # type: ignore[list-item]
+
+
+def names_a_model(name: str | Path) -> bool:
+    """Where an argument may also be a file or folder of captions."""
+    path = Path(name).expanduser()
+    if path.is_dir():
+        return any((path / each).exists() for each in (RECORD, _CONFIG, MODEL))
+    return (
+        path.suffix == ".safetensors" or is_safetensors(path) if path.exists() else path.suffix not in _FILE_ENDINGS[1:]
+    )
+
+
+def find_model(name: str | Path | None) -> Path:
+    """The model file, where only one of csan's own will do."""
+    return require_own(locate(name)).file
+
+
+def require_own(model: Model) -> Model:
+    if model.is_transformers:
+        raise CsanError(
+            f"{model} is a transformers model, and this needs one of csan's. "
+            "It can caption, be evaluated, or give drafts with --drafts-from."
+        )
+    return model
+
+
+def _starter(name: str) -> Model:
+    if not STARTERS[name].is_file():
+        raise CsanError(f"This installation has no {name} model. Run `csan train`, or give --model.")
+    return Model(name, STARTERS[name], local=False)
+
+
+def _from_hub(repository: str) -> Path:
+    """A cached copy is used without asking the network, so that a model never changes under a user."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    for name in (_CONFIG, MODEL):
+        if isinstance(cached := try_to_load_from_cache(repository, name), str):
+            return Path(cached)
+    console.note(f"Downloading {repository} from the Hugging Face hub.")
+    try:
+        with suppress(RemoteEntryNotFoundError):
+            return Path(hf_hub_download(repository, _CONFIG))
+        return Path(hf_hub_download(repository, MODEL))
+    except Exception as error:  # the hub client raises its HTTP library's errors as well as its own
+        raise NoSuchModel(
+            f"There is no model or run '{repository}' here, and the hub did not serve it ({reason(error)})."
+        ) from error

@@ -1,0 +1,74 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from csan.inference.consensus import rerank
+from csan.inference.generation import Generation
+from csan.project import neighbours
+from csan.project.neighbours import Index
+from tests.toys import QUICK
+
+
+def index_of(photos, groups=None, onto=None, word="photo"):
+    captions = [[[word, str(row)]] for row in range(len(photos))]
+    return Index.build(photos.astype(np.float32), captions, groups or [None] * len(photos), onto)
+
+
+def test_neighbours_are_by_centred_cosine_and_leave_out_copies_and_their_group():
+    photos = np.random.default_rng(0).normal(5, 1, (40, 16))
+    photos[1] = photos[0]
+    index = index_of(photos, ["a", None, "a", *[None] * 37])
+    centred = photos - photos.mean(0)
+    order = np.argsort(-(centred @ centred[0]) / np.linalg.norm(centred, axis=1)).tolist()
+    assert index.nearest(photos[:1], 50)[0][0].tolist() == [row for row in order if row > 2]
+    assert index.nearest(photos[:1], 2, copies=True)[0][0].tolist() == [0, 1]
+
+
+def test_a_large_index_keeps_its_principal_components(monkeypatch):
+    chance = np.random.default_rng(0)
+    photos = chance.normal(size=(300, 20)) @ chance.normal(size=(20, 200))
+    whole = index_of(photos)
+    monkeypatch.setattr(neighbours, "_MOST_NUMBERS", 1000)
+    small = Index.from_arrays(index_of(photos).arrays())
+    assert (whole.vectors.shape, small.vectors.shape) == ((300, 200), (300, 128))
+    assert set(small.nearest(photos[:1], 5)[0][0]) == set(whole.nearest(photos[:1], 5)[0][0])
+
+
+def test_new_photos_join_an_index_and_replace_their_copies():
+    photos = np.random.default_rng(0).normal(size=(12, 16))
+    index = index_of(photos[9:], onto=index_of(photos[:10]), word="new")
+    found = [index.captions(each[0]) for each, _ in index.nearest(photos[8:11], 1, copies=True)]
+    assert found == [[["photo", "8"]], [["new", "0"]], [["new", "1"]]]
+    assert len(index.vectors) == 12
+
+
+def test_the_beam_that_the_neighbours_agree_with_wins():
+    chance, sides = np.random.default_rng(0), np.repeat([[3.0] * 30, [-3.0] * 30], 15, 0)
+    captions = [[["a", "dog" if row < 15 else "cat", "sits"]] for row in range(30)]
+    index = Index.build(sides + chance.normal(size=(30, 30)), captions, [None] * 30)
+    beams = Generation([["a", "bird"], ["a", "cat", "sits"], ["a", "dog", "sits"]], [-1, -2, -3], "")
+    dog, cat = rerank(index, sides[[0, -1]], [beams, beams], 1)
+    assert (dog.best, dog.log_probs, cat.best) == ("a dog sits", [-3], "a cat sits")
+
+
+def test_consensus_is_off_until_asked_for_or_exported(csan, toy):
+    trained = csan("train", *QUICK, "--run", "run")
+    gain = json.loads(Path("run/run.json").read_bytes())["consensus"]
+    assert f"--consensus adds {100 * (gain['with'] - gain['without']):+.1f}" in trained.err
+
+    def cider(*more):
+        return csan("evaluate", "--split", "val", "--json", *more).json["final"]["CIDEr"]
+
+    assert (cider(), cider("--consensus")) == pytest.approx((gain["without"], gain["with"]))
+    assert gain["with"] > gain["without"]
+    stored = Path("run/index.safetensors").read_bytes()
+    Path("run/index.safetensors").unlink()  # as a run of format 1 is
+    csan("export", "plain.safetensors")
+    csan("export", "full.safetensors", "--consensus")
+    assert Path("run/index.safetensors").read_bytes() == stored
+    assert b"sits on a mat" not in Path("plain.safetensors").read_bytes()
+    assert "no index" in csan.error("evaluate", "--model", "plain.safetensors", "--consensus")
+    full = ("--model", "full.safetensors")
+    assert (cider(*full, "--no-consensus"), cider(*full)) == pytest.approx((gain["without"], gain["with"]))
