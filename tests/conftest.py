@@ -12,6 +12,7 @@ import hypothesis
 import pytest
 import torch
 
+from csan import registry
 from csan.cli import main
 from csan.pipeline.tools.scenes import draw_scenes
 from tests.toys import QUICK, write_toy
@@ -46,6 +47,21 @@ def own_cache(tmp_path_factory):
 def own_folder(tmp_path, monkeypatch):
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
+
+
+@pytest.fixture
+def forget_plugins():
+    """Call it to be as a new process is. It is also called after the test."""
+    own = [(table, dict(table.specs)) for table in registry.REGISTRIES]
+
+    def forget():
+        for table, specs in own:
+            table.specs = dict(specs)
+        registry._loaded.clear()
+        registry._entry_points_loaded.clear()
+
+    yield forget
+    forget()
 
 
 @pytest.fixture(scope="session")

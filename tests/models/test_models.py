@@ -6,30 +6,43 @@ import torch
 from csan.data.region_batch import RegionBatch
 from csan.data.vocabulary import BOS, EOS, PAD, UNK
 from csan.device import Compute
-from csan.models.options import BASES, DecodeOptions, ModelOptions
-from csan.models.rows import Rows
-from csan.models.teacher import PackedCaptions, teacher_force
+from csan.models.options import BASES, SECOND_PASSES, DecodeOptions, ModelOptions
+from csan.models.teacher import teacher_force
 from csan.models.two_pass import TwoPass, decode
 from csan.project.train_options import TrainOptions
+from csan.testing import check_model
 from csan.training import losses, update
 from csan.training.reward import Reward
-from tests.toys import PAIRS, decoders, one_image, tiny_batch, tiny_images, tiny_model
+from tests.toys import PAIRS, decoders, forced_logits, one_image, tiny_batch, tiny_images, tiny_model
 
 every_pair = pytest.mark.parametrize(("base", "second"), PAIRS)
 CPU = Compute("cpu", "float32")
 
 
 @every_pair
-def test_stepping_equals_teacher_forcing(base, second):
-    caption = [5, 9, 4, 7, EOS]
-    for decoder, memory in decoders(tiny_model(base, second), tiny_images([4])):
-        forced = teacher_force(decoder, memory, PackedCaptions.pack([[caption]]))
-        rows, state = Rows.full(1, 1, torch.device("cpu")), decoder.start(1)
-        for word, expected in zip([BOS, *caption], forced, strict=False):
-            output, state, _ = decoder.step(
-                decoder.embed(torch.tensor([word]), rows.image, memory), state, memory, rows
-            )
-            torch.testing.assert_close(output, expected.output)
+def test_stepping_equals_the_training_path(base, second):
+    batch = tiny_batch()
+    for decoder, memory in decoders(tiny_model(base, second), batch.images):
+        stepped = torch.cat([step.output for step in teacher_force(decoder, memory, batch.captions)])
+        parallel, images = decoder(memory, batch.captions), batch.captions.images
+        torch.testing.assert_close(decoder.logits(parallel, images, memory), decoder.logits(stepped, images, memory))
+
+
+@pytest.mark.parametrize("name", [*BASES, *(name for name in SECOND_PASSES if name != "none")])
+def test_every_model_passes_the_public_checks(name):
+    check_model(
+        name,
+        **{"aoanet": {"refiner_layers": 1}, "transformer": {"decoder_layers": 2}}.get(name, {}),
+        **({"second_pass": "none"} if name in BASES else {}),
+    )
+
+
+@pytest.mark.parametrize("base", BASES)
+def test_a_draft_from_outside_is_summarised_as_the_base_s_own_would_be(base):
+    model = tiny_model(base)
+    projected = model.project(tiny_images())
+    own = model.draft(projected)
+    torch.testing.assert_close(model.draft(projected, words=own.words).summary, own.summary)
 
 
 @every_pair
@@ -129,9 +142,7 @@ def test_self_critical_loss_and_gradients_equal_their_formula(baseline, temperat
     for row, words in enumerate(calls[-1].tolist()):
         image, words = row // 3, [word for word in words if word != PAD]
         decoder, memory = next(decoders(model, one_image(batch.images, image)))
-        logits = decoder.logits(
-            torch.cat([step.output for step in teacher_force(decoder, memory, PackedCaptions.pack([[words]]))])
-        )
+        logits = forced_logits(decoder, memory, words)
         logits[:, [PAD, BOS, UNK]] = logits[0, EOS] = -torch.inf
         own = rewards[image, row % 3]
         others = (
