@@ -41,7 +41,13 @@ def train(settings: Settings, overwrite: Replace = False, tensorboard: Board = F
 
 
 @command(
-    ExtractOptions, *_TRAINING, DecodeOptions, MachineOptions, example="csan run images/ captions.csv", parallel=True
+    ExtractOptions,
+    "captions",
+    *_TRAINING,
+    DecodeOptions,
+    MachineOptions,
+    example="csan run images/ captions.csv",
+    parallel=True,
 )
 def run(
     settings: Settings,

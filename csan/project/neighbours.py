@@ -13,7 +13,7 @@ from csan.metrics.cider import Frequencies
 Tokens = Sequence[str]
 _COPY = 0.995  # the cosine from which two photos are taken for one
 # A search reads the whole index. Past this many numbers, it keeps only the principal components.
-_MOST_NUMBERS, _COMPONENTS, _FITTED_ON = 1 << 24, 128, 20_000
+_MOST_NUMBERS, _COMPONENTS, _FITTED_ON = 10_000_000, 96, 20_000
 
 
 def whole_photo(features: np.ndarray, extractor: Fingerprint) -> np.ndarray:

@@ -32,7 +32,7 @@ def test_a_large_index_keeps_its_principal_components(monkeypatch):
     whole = index_of(photos)
     monkeypatch.setattr(neighbours, "_MOST_NUMBERS", 1000)
     small = Index.from_arrays(index_of(photos).arrays())
-    assert (whole.vectors.shape, small.vectors.shape) == ((300, 200), (300, 128))
+    assert (whole.vectors.shape, small.vectors.shape) == ((300, 200), (300, 96))
     assert set(small.nearest(photos[:1], 5)[0][0]) == set(whole.nearest(photos[:1], 5)[0][0])
 
 
