@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from csan.data.records import MAX_CAPTION_CHARACTERS
 from csan.errors import CsanError, abbreviate
 from csan.metrics import scores
@@ -100,6 +102,7 @@ def _require_all(failed: Mapping[str, str]) -> None:
 
 def _settings(function: str, options: Mapping[str, Any]) -> Settings:
     values = {key.removesuffix("_"): value for key, value in options.items() if value is not None}
+    values |= {key: value.item() for key, value in values.items() if isinstance(value, np.generic)}
     for key in values.keys() & {*PATHS, "drafts_from", "weights"}:
         value = values[key]
         values[key] = [path_text(key, each) for each in as_list(value)] if key in SEVERAL else path_text(key, value)

@@ -24,6 +24,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CSAN_CACHE") or platformdirs.user_cache_dir("csan"))
 
 
+def user_path(path: str | Path) -> Path:
+    """With ~ expanded. Unlike Path.expanduser, it leaves a name such as ~backup as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def real_path(path: Path) -> Path:
     """Where `path` leads once links are followed. It need not exist."""
     try:

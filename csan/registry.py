@@ -121,6 +121,7 @@ def _run(path: Path, content: bytes, given: object) -> None:
     module = types.ModuleType(f"csan_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
+    sys.path.append(str(path.parent))  # so that it can import the files beside it
     try:
         # Not through importlib, whose bytecode cache can miss an edit made within the same second.
         exec(compile(content, path, "exec"), vars(module))
@@ -128,6 +129,8 @@ def _run(path: Path, content: bytes, given: object) -> None:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         where = f"{given}, line {lines[-1]}" if lines else given
         raise CsanError(f"The plugin {where} failed: {type(error).__name__}: {reason(error)}.") from error
+    finally:
+        sys.path.pop(len(sys.path) - 1 - sys.path[::-1].index(str(path.parent)))
 
 
 def installed() -> list[Any]:

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,8 @@ import torch
 
 from csan import registry
 from csan.model_file import load_model
+from csan.models.options import ModelOptions
+from csan.pipeline.tools.scenes import draw_scenes
 from csan.testing import check_model
 from tests.toys import QUICK, finish, start
 
@@ -152,3 +155,23 @@ def test_a_faulty_plugin_gets_a_message(csan, toy, old, new, message):
     Path("gru.py").write_text(EXAMPLE.read_text().replace(old, new))
     assert message in csan.error("train", *GRU)
     assert not registry._loaded
+
+
+def test_a_plugin_imports_the_files_beside_it():
+    Path("mine").mkdir()
+    Path("mine/gru_sizes.py").write_text("LAYERS = 3")
+    code = EXAMPLE.read_text().replace("import torch\n", "import gru_sizes, torch\n")
+    Path("mine/gru.py").write_text(code.replace("option(1,", "option(gru_sizes.LAYERS,"))
+    before = list(sys.path)
+    registry.load_files(["mine/gru.py"])
+    assert ModelOptions("gru").extra == {"gru_layers": 3}
+    assert sys.path == before
+
+
+def test_the_documented_extractor_works(csan):
+    page = (EXAMPLE.parents[1] / "docs" / "plugins.md").read_text()
+    code = re.findall(r"```python\n(@register_extractor.*?)```", page, re.DOTALL)[0]
+    Path("quadrants.py").write_text(f"import torch\nfrom csan.plugins import *\n{code}")
+    draw_scenes(Path(), 30)
+    csan("run", "images", "--plugin", "quadrants.py", "--extractor", "quadrants", "--width", 8, "--epochs", 1)
+    assert csan("caption", min(Path("images").iterdir()), "--plugin", "quadrants.py").out.strip()

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from csan.errors import CsanError
-from csan.files import real_path, relative_to
+from csan.files import real_path, relative_to, user_path
 from csan.model_file import read_info
 from csan.project.models import Model, NoSuchModel, locate, names_a_model
 from csan.project.runs import short
@@ -34,7 +34,7 @@ class DraftSource:
             except NoSuchModel as error:
                 raise CsanError(f"{error}\n--drafts-from also takes a file of captions, or `neighbours`.") from None
             return cls(MODEL if model.local else NAMED, name, options.prompt if model.is_transformers else None)
-        if not Path(name).expanduser().exists():
+        if not user_path(name).exists():
             raise CsanError(f"There is no file of drafts {name}. Check --drafts-from.")
         return cls(FILE, name)
 
@@ -58,7 +58,7 @@ class DraftSource:
 
     @property
     def path(self) -> Path:
-        return Path(self.name).expanduser()
+        return user_path(self.name)
 
     def model(self) -> Model:
         if self.kind == MODEL and not self.path.exists():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from csan import console
 from csan.errors import CsanError, reason
-from csan.files import digest, is_litter, read_cached
+from csan.files import digest, is_litter, read_cached, user_path
 from csan.model_file import is_safetensors, model_digest, read_info
 from csan.project.cache import content_hashes
 from csan.project.run_files import BASE, MODEL
@@ -70,7 +70,7 @@ def locate(name: str | Path | None) -> Model:
             return Model.of(find_run(None))
         console.note("No run in this folder, so using the starter model. It knows mostly people and dogs.")
         return _starter("starter")
-    path, text = Path(name).expanduser(), str(name)
+    path, text = user_path(name), str(name)
     if text and path.is_dir():
         if (path / RECORD).exists() or not any((path / each).is_file() for each in (_CONFIG, MODEL)):
             return Model.of(find_run(path))
@@ -93,7 +93,7 @@ def locate_all(names: Sequence[str | Path] | None, default: Path | None) -> list
 
 def names_a_model(name: str | Path) -> bool:
     """Where an argument may also be a file or folder of captions."""
-    path = Path(name).expanduser()
+    path = user_path(name)
     if path.is_dir():
         return any((path / each).exists() for each in (RECORD, _CONFIG, MODEL))
     return (

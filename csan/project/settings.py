@@ -12,6 +12,7 @@ from csan.data.options import DataOptions, TableOptions
 from csan.device import PRECISIONS, Compute
 from csan.errors import CsanError, reason, unknown
 from csan.extract.options import EXTRACTORS, ExtractOptions
+from csan.files import user_path
 from csan.models.options import BASES, SECOND_PASSES, DecodeOptions, ModelOptions
 from csan.options import Options, declared, option
 from csan.project.presets import PRESETS
@@ -111,11 +112,11 @@ class Settings:
             self.get(group)
 
     def path(self, key: str) -> Path | None:
-        return Path(self.values[key]).expanduser() if key in self.values else None
+        return user_path(self.values[key]) if key in self.values else None
 
     @property
     def captions(self) -> list[Path]:
-        return [Path(each).expanduser() for each in as_list(self.values.get("captions", []))]
+        return [user_path(each) for each in as_list(self.values.get("captions", []))]
 
     @property
     def compute(self) -> Compute:

@@ -98,7 +98,7 @@ def _defaults(
     defaults["max_length"] = min(max(fitting, source.max_length if source else 1), 512)
     inherited = source.options.flat() if source else {}
     if outside_drafts and not (source and source.drafts):
-        inherited["second_pass"] = "csan-copy"
+        inherited |= {"second_pass": "csan-copy", "copy_base": bool(source)}
     base, second = settings.get(ModelOptions, defaults | inherited).specs
     defaults |= {**second.defaults, **base.defaults, **inherited}
 

@@ -56,7 +56,7 @@ def train(
 def default_folder(plan: Plan, exact: bool = False) -> Path:
     """Named by its key, so other settings or data never overwrite it, and going back to them costs nothing.
 
-    A run of format 1 does not say its precision. It stands for any, unless `exact`.
+    A run that is unfinished, or of format 1, does not say its precision. It stands for any, unless `exact`.
     """
     prefix = f"{plan.info.options.base}-{plan.info.options.second_pass}"
     key = plan.key if plan.precision == "auto" else plan.key | {"precision": plan.precision}
@@ -65,7 +65,7 @@ def default_folder(plan: Plan, exact: bool = False) -> Path:
     for folder in [own, *sorted(RUNS.glob(f"{glob.escape(prefix)}-{'[0-9a-f]' * 8}"))]:
         with contextlib.suppress(CsanError):
             run = Run.open(folder)
-            if not _changes(run, plan) and not (exact and run.finished and "precision" not in run.record):
+            if not _changes(run, plan) and (folder == own or not exact or "precision" in run.record):
                 return folder
     return own
 
