@@ -12,7 +12,7 @@ from csan.errors import CsanError, unknown
 if TYPE_CHECKING:
     import torch
 
-PRECISIONS = ("auto", "float32", "bfloat16")
+PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 
 
 @dataclass(frozen=True)
@@ -54,14 +54,16 @@ class Compute:
     def dtype(self) -> "torch.dtype":
         import torch
 
-        half = has_bfloat16(self.device) if self.precision == "auto" else self.precision == "bfloat16"
-        return torch.bfloat16 if half else torch.float32
+        if self.precision == "auto":
+            return torch.bfloat16 if has_bfloat16(self.device) else torch.float32
+        return getattr(torch, self.precision)
 
     def autocast(self) -> "torch.autocast":
         import torch
 
         # Autocast's cache would keep a cast that was made without gradients, and that weight would stop training.
-        return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16, cache_enabled=False)
+        half = self.dtype != torch.float32
+        return torch.autocast(self.device.type, self.dtype if half else torch.bfloat16, half, cache_enabled=False)
 
     @property
     def dtype_name(self) -> str:

@@ -21,6 +21,7 @@ class Progress:
     sums: list[list[float]] = field(default_factory=lambda: [[0.0, 0.0], [0.0, 0.0]])  # this epoch's, for the log
     best: dict[str, dict[str, Any]] = field(default_factory=dict)  # for "base" and "final": epoch, cider, fusion
     log: list[dict[str, Any]] = field(default_factory=list)
+    scaler: dict[str, Any] = field(default_factory=dict)  # in float16, the loss scale and when it next grows
 
 
 def save_state(

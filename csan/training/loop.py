@@ -54,6 +54,7 @@ class Trainer:
             {"average": self.kept} if options.average else {}
         )
         self.optimiser = update.make_optimiser(model, options)
+        self.scaler = update.make_scaler(compute)
         self.progress = Progress()
         self.steps = examples.steps(options.batch_size)
         self.epochs = options.epochs + options.self_critical_epochs
@@ -92,6 +93,8 @@ class Trainer:
             console.warn(f"{self.folder / STATE} is damaged, so training starts again.")
             return
         self.progress = progress
+        if progress.scaler:
+            self.scaler.load_state_dict(progress.scaler)
         console.note(f"train: resuming at epoch {progress.epoch + 1} of {self.epochs}, step {progress.step}.")
 
     def _train_epoch(self, advance: Callable[[int], None]) -> None:
@@ -104,9 +107,9 @@ class Trainer:
         with _interrupt_deferred() as interrupted:
             for batch in batches:
                 update.seed_step(options.seed, now.epoch, now.step)
-                self._sums += update.backward(self.model, batch, options, self.compute, sampling, reward)
+                self._sums += update.backward(self.model, batch, options, self.compute, sampling, reward, self.scaler)
                 rate = update.learning_rate(options, now.epoch, now.step, self.steps)
-                update.apply_gradients(self.model, self.optimiser, rate, options.clip)
+                update.apply_gradients(self.model, self.optimiser, rate, options.clip, self.scaler)
                 now.step += 1
                 self._average(now.epoch * self.steps + now.step)
                 advance(1)
@@ -183,6 +186,7 @@ class Trainer:
             )
         now.sums = (torch.tensor(now.sums, dtype=torch.float64) + sums).tolist()
         self._sums.zero_()
+        now.scaler = self.scaler.state_dict()
         now.seconds += time.monotonic() - self._saved
         self._saved = time.monotonic()
 

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.amp import GradScaler
 
 from csan import ranks
 from csan.device import Compute
@@ -14,6 +15,8 @@ from csan.training.reward import Reward
 
 PARTS = ("base", "second")
 _WARM_UP = 0.05
+_FIRST_SCALE = 2.0**12  # each overflow halves it and costs a step, and a short run has few
+_UNSCALED = GradScaler("cpu", enabled=False)
 
 
 def learning_rate(options: TrainOptions, epoch: int, step: int, steps_an_epoch: int) -> float:
@@ -49,6 +52,11 @@ def make_optimiser(model: nn.Module, options: TrainOptions) -> torch.optim.Optim
     return torch.optim.AdamW(groups, options.lr, (options.beta1, options.beta2), fused=True)
 
 
+def make_scaler(compute: Compute) -> GradScaler:
+    """Loss scaling, without which float16's small gradients vanish. At other precisions it does nothing."""
+    return GradScaler(compute.device.type, _FIRST_SCALE, enabled=compute.dtype == torch.float16)
+
+
 def backward(
     model: TwoPass,
     batch: Batch | None,
@@ -56,6 +64,7 @@ def backward(
     compute: Compute,
     sampling: float = 0.0,
     reward: Reward | None = None,
+    scaler: GradScaler = _UNSCALED,
 ) -> Tensor:
     """Leave the whole step's gradient on every process. Self-critical if a reward is given.
 
@@ -77,11 +86,11 @@ def backward(
         shown[index, 1] += len(term.source.references) if reward else term.tokens
     if reward:
         ranks.add_up(sampled)  # the lengths of the other processes' samples are not known beforehand
+    means = [term.loss / (sampled[PARTS.index(name)] if reward else term.source.tokens) for name, term in terms.items()]
+    # Equation 24. A process with no images scales a zero, as every scaler must take part in the step.
+    loss = scaler.scale(sum(means, torch.zeros((), device=compute.device)))
     if terms:
-        means = [
-            term.loss / (sampled[PARTS.index(name)] if reward else term.source.tokens) for name, term in terms.items()
-        ]
-        torch.stack(means).sum().backward()  # equation 24
+        loss.backward()
     _share_gradients(trainable(model))
     return shown
 
@@ -96,7 +105,11 @@ def _share_gradients(weights: list[nn.Parameter]) -> None:
         weight.grad = grad
 
 
-def apply_gradients(model: nn.Module, optimiser: torch.optim.Optimizer, rate: float, clip: float) -> None:
+def apply_gradients(
+    model: nn.Module, optimiser: torch.optim.Optimizer, rate: float, clip: float, scaler: GradScaler = _UNSCALED
+) -> None:
+    """A step whose scaled gradients overflowed is skipped."""
+    scaler.unscale_(optimiser)  # before the clamp, which would hide an overflow
     # By value and not by norm, so that the base gets the updates that it would get alone.
     if clip:
         for weight in trainable(model):
@@ -104,5 +117,6 @@ def apply_gradients(model: nn.Module, optimiser: torch.optim.Optimizer, rate: fl
                 weight.grad.clamp_(-clip, clip)
     for group in optimiser.param_groups:
         group["lr"] = rate
-    optimiser.step()
+    scaler.step(optimiser)
+    scaler.update()
     optimiser.zero_grad()
