@@ -67,19 +67,34 @@ def evaluate(
     split: str = "test",
     metrics: Metrics = None,
     swap_drafts: bool = False,
+    per_image: PathLike | None = None,
+    overwrite: bool = False,
+    images: PathLike | None = None,
+    clip_model: PathLike | None = None,
+    instances: PathLike | Sequence[PathLike] = (),
+    synonyms: PathLike | None = None,
     **options: Any,
-) -> dict[str, dict[str, float]]:
+) -> dict[str, dict[str, Any]]:
     """What `csan evaluate --json` prints. Several models make an ensemble."""
     from csan.pipeline.scoring import evaluate as stage
-    from csan.project.models import locate_all
+    from csan.pipeline.scoring.grounded import Evidence
+    from csan.pipeline.scoring.summary import results
+    from csan.project.models import locate_to_score
 
     given = [each for value in (model, options.pop("run", None)) if value is not None for each in as_list(value)]
     settings = _settings("evaluate", options)
-    models = locate_all([path_text("model", each) for each in given], settings.path("run"))
+    models = locate_to_score([path_text("model", each) for each in given], settings.path("run"))
+    evidence = Evidence(
+        _path("images", images),
+        None if clip_model is None else path_text("clip_model", clip_model),
+        [Path(path_text("instances", each)) for each in as_list(instances)],
+        _path("synonyms", synonyms),
+    )
+    table, chosen = _path("per_image", per_image), _metrics(metrics, grounded=True)
     with _host_randomness_kept():
-        summary = stage.evaluate(models, settings, split, _metrics(metrics), swap_drafts).summary
+        summary = stage.evaluate_into(table, overwrite, models, settings, split, chosen, swap_drafts, evidence).summary
     _require_all(summary["failed"])
-    return dict(summary["scores"])
+    return results(summary)
 
 
 def _texts(image: object, value: object) -> list[str]:
@@ -91,8 +106,12 @@ def _texts(image: object, value: object) -> list[str]:
     return texts
 
 
-def _metrics(metrics: Metrics) -> tuple[str, ...]:
-    return scores.parse_metrics(",".join(map(str, as_list(metrics or []))))
+def _path(name: str, value: object) -> Path | None:
+    return None if value is None else Path(path_text(name, value))
+
+
+def _metrics(metrics: Metrics, grounded: bool = False) -> tuple[str, ...]:
+    return scores.parse_metrics(",".join(map(str, as_list(metrics or []))), grounded)
 
 
 def _require_all(failed: Mapping[str, str]) -> None:

@@ -45,6 +45,9 @@ class ModelInfo:
     length_penalty: float = 0.0
     consensus: bool = False
     drafts: dict[str, str] | None = None  # their source, if the second pass was not trained on its base's
+    confidence: dict[str, Any] = field(default_factory=dict)  # its calibrations, in an exported file
+    terms: str = ""  # of use, as its exporter stated them
+    tuned_from: list[dict[str, str]] = field(default_factory=list)  # the name and terms of each, nearest first
 
     def decoding(self, options: DecodeOptions) -> DecodeOptions:
         """`options`, with this model's defaults where they have no choice of their own."""
@@ -160,6 +163,9 @@ def read_info(path: Path) -> ModelInfo:
             DecodeOptions(length_penalty=header.get("length_penalty")).length_penalty or 0.0,
             DecodeOptions(consensus=header.get("consensus")).consensus or False,
             _draft_source(header.get("drafts")),
+            checked_calibrations(header.get("confidence", {})),
+            str(header.get("terms", "")),
+            [{key: str(each[key]) for key in ("name", "terms")} for each in header.get("tuned_from", [])],
         )
     except MissingPlugin:
         raise
@@ -173,6 +179,14 @@ def _draft_source(stored: Any) -> dict[str, str] | None:
     ):
         raise ValueError("its source of drafts is not one that csan describes")
     return stored
+
+
+def checked_calibrations(stored: Any) -> dict[str, Any]:
+    """Raises the error that their wrong shape causes."""
+    for each in stored.values():
+        if len(each) != 3 or not np.isfinite([*each["weights"], each["bias"], each["familiar"]]).reshape(6).all():
+            raise ValueError("its calibration of confidence is not one that csan describes")
+    return dict(stored)
 
 
 def check_features(info: ModelInfo, features: FeatureFile, model: object) -> None:

@@ -146,7 +146,7 @@ def _every_weight_trains(info: ModelInfo, model: TwoPass) -> None:
             model.zero_grad()
             missing = {key for key, weight in model.named_parameters() if weight.requires_grad}
             hooks = [
-                weight.register_post_accumulate_grad_hook(lambda _, key=key: missing.discard(key))  # type: ignore[misc]  # noqa: B023
+                weight.register_post_accumulate_grad_hook(lambda _, key=key: missing.discard(key))  # noqa: B023
                 for key, weight in model.named_parameters()
                 if weight.requires_grad
             ]

@@ -150,3 +150,14 @@ def _album(tmp_path_factory, csan, backbone, own_cache):
 def album(_album):
     """images/, captions.csv, feats.h5 and a trained runs/first in the working folder."""
     shutil.copytree(_album, ".", dirs_exist_ok=True)
+
+
+@pytest.fixture
+def browser():
+    api = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium")
+    with api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium).new_context(
+            viewport={"width": 360, "height": 740}, offline=True
+        )

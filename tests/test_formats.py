@@ -31,7 +31,8 @@ def test_the_feature_file_opens_whole(expected):
 def test_every_kind_of_model_gives_the_same_captions(csan, expected):
     for name, captions in expected["captions"].items():
         found = csan("caption", "--features", "feats.h5", "--model", name, "--json", "--precision", "float32").json[:3]
-        assert found == [each | {"log_prob": pytest.approx(each["log_prob"], abs=1e-3)} for each in captions], name
+        for new, old in zip(found, captions, strict=True):
+            assert {key: new[key] for key in old} == pytest.approx(old, abs=1e-3), name
 
 
 def test_a_finished_run_is_reused_and_scores_the_same(csan, expected):

@@ -83,6 +83,14 @@ DECODING = (DecodeOptions, DraftOptions, "seed", MachineOptions)
 
 # Options that become settings, besides those that the option classes declare.
 _PATHS: dict[str, Any] = {
+    "data": Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--data",
+            metavar="FOLDER",
+            help="A data set: a folder with its own features and captions. Repeat for several.",
+        ),
+    ],
     "features": Annotated[Path | None, typer.Option("--features", help="The feature file. Default: feats.h5.")],
     "captions": Annotated[
         list[Path] | None,

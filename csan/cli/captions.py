@@ -1,6 +1,5 @@
 """Commands that caption."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -16,50 +15,40 @@ Extractor = Annotated[str | None, typer.Option(help="For a model trained on impo
 Weights = Annotated[str | None, typer.Option(help="The extractor's weights, if they have moved.")]
 
 
-@command("captions", "splits", *DECODING, example="csan caption photo.jpg\n  csan caption album/ --output captions.csv")
+@command("captions", "splits", *DECODING, example="csan caption photo.jpg\n  csan caption album/ --output review.html")
 def caption(
     settings: Settings,
     photos: Annotated[list[Path] | None, typer.Argument(metavar="PHOTO_OR_FOLDER...", help="What to caption.")] = None,
     features: Annotated[Path | None, typer.Option(help="Caption this feature file's images instead.")] = None,
     split: Annotated[str | None, typer.Option(help="With --features: only train, val or test.")] = None,
     model: Models = None,
-    output: Annotated[Path | None, typer.Option(help="Write a .json, .jsonl or .csv file.")] = None,
-    format: Annotated[str | None, typer.Option(help="text, json, jsonl, csv, coco, or sidecar (photo.txt).")] = None,
+    output: Annotated[
+        Path | None, typer.Option(help="Write a .json, .jsonl or .csv file, or an .html page to review them on.")
+    ] = None,
+    format: Annotated[
+        str | None,
+        typer.Option(help="text, json, jsonl, csv, coco or html; or beside each photo, sidecar (.txt) or xmp."),
+    ] = None,
+    sentence_case: Annotated[bool, typer.Option("--sentence-case", help="Give a capital and a full stop.")] = False,
     json: Json = False,
     overwrite: Overwrite = False,
     extractor: Extractor = None,
     weights: Weights = None,
 ) -> None:
     """Caption photos."""
-    from csan.data.photo_names import list_photos
-    from csan.pipeline.caption import writers as files
+    from csan.pipeline.caption import sidecars
+    from csan.pipeline.caption.deliver import Request, deliver
+    from csan.pipeline.caption.writers import choose_format
+    from csan.project.models import locate_all
 
-    format = files.choose_format(format or ("json" if json else None), output)
-    if bool(photos) == bool(features) or (features and format == "sidecar"):
+    format = choose_format(format or ("json" if json else None), output)
+    if bool(photos) == bool(features) or (features and format in sidecars.ENDINGS):
         raise CsanError("Give photos or a folder to caption, or else --features FEATS.h5 (which has no sidecars).")
     if split and not features:
         raise CsanError("--split chooses among the images of --features FEATS.h5. Give that in place of photos.")
-    files.check_free(output, overwrite)
-    found = list_photos(photos or [])
-    todo = files.without_sidecars(found) if format == "sidecar" else found
-
-    from csan.pipeline.caption.stage import caption_photos, caption_rows
-    from csan.project.models import locate_all
-
-    models, failed = locate_all(model, settings.path("run")), list[str]()
-    options = ExtractOptions(extractor, weights)
-    results = (
-        caption_rows(features, models, settings, split)
-        if features
-        else caption_photos(todo, models, options, settings, failed)
-    )
-    if format == "sidecar":
-        files.write_sidecars(results, found)
-    elif output:
-        files.write_file(results, format, output)
-    else:
-        files.write_stream(results, format, sys.stdout, with_names=len(found) != 1 or found != photos)
-    show.fail_if_left_out(failed)
+    models, extraction = locate_all(model, settings.path("run")), ExtractOptions(extractor, weights)
+    request = Request(photos or [], features, split, models, extraction, settings, sentence_case)
+    show.fail_if_left_out(deliver(request, format, output, overwrite))
 
 
 @command(*DECODING, example="csan explain photo.jpg --output why.png")
@@ -74,7 +63,7 @@ def explain(
     extractor: Extractor = None,
     weights: Weights = None,
 ) -> None:
-    """Draw what each word attended to, in the photo and in the draft."""
+    """Draw each word's probability and runners-up, where it looked, and what it took from the draft."""
     from csan.pipeline.caption.explain import explain
 
     print(show.plain(explain(photo, model, ExtractOptions(extractor, weights), settings, output, overwrite)))

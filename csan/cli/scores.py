@@ -6,12 +6,34 @@ from typing import Annotated
 import typer
 
 from csan.cli import show
-from csan.cli.app import DECODING, Json, Metrics, Models, Overwrite, Split, command
+from csan.cli.app import DECODING, Json, Models, Overwrite, Split, command
 from csan.data.options import TableOptions
-from csan.project.settings import Settings
+from csan.project.settings import MachineOptions, Settings
+
+Metrics = Annotated[
+    str | None, typer.Option(help="From bleu,rouge,cider,meteor,spice,clipscore,chair. Default: the first three.")
+]
+PerImage = Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Also write each image's caption and scores.")]
+Images = Annotated[Path | None, typer.Option(help="For clipscore: the photos' folder, where csan does not find it.")]
+ClipModel = Annotated[
+    str | None, typer.Option(help="For clipscore: a hub id or folder. Default: openai/clip-vit-base-patch32.")
+]
+Instances = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="For chair: COCO's instances file; repeat for several.")
+]
+Synonyms = Annotated[Path | None, typer.Option(metavar="FILE", help="For chair: its published synonyms.txt.")]
 
 
-@command("features", "captions", "splits", *DECODING, TableOptions, example="csan evaluate --split val", parallel=True)
+@command(
+    "data",
+    "features",
+    "captions",
+    "splits",
+    *DECODING,
+    TableOptions,
+    example="csan evaluate --split val",
+    parallel=True,
+)
 def evaluate(
     settings: Settings,
     model: Models = None,
@@ -20,31 +42,53 @@ def evaluate(
     ] = False,
     split: Split = "test",
     metrics: Metrics = None,
+    per_image: PerImage = None,
+    overwrite: Overwrite = False,
+    images: Images = None,
+    clip_model: ClipModel = None,
+    instances: Instances = None,
+    synonyms: Synonyms = None,
     json: Json = False,
 ) -> None:
     """Score a model's final captions beside its base's, and beside their drafts."""
     from csan.metrics.scores import parse_metrics
-    from csan.pipeline.scoring.evaluate import evaluate
-    from csan.project.models import locate_all
+    from csan.pipeline.scoring.evaluate import evaluate_into
+    from csan.pipeline.scoring.grounded import Evidence
+    from csan.project.models import locate_to_score
 
-    chosen = parse_metrics(metrics)
-    show.evaluation(evaluate(locate_all(model, settings.path("run")), settings, split, chosen, swap_drafts), json)
+    evidence = Evidence(images, clip_model, instances or (), synonyms)
+    chosen, models = parse_metrics(metrics, grounded=True), locate_to_score(model, settings.path("run"))
+    show.evaluation(evaluate_into(per_image, overwrite, models, settings, split, chosen, swap_drafts, evidence), json)
 
 
-@command("captions", TableOptions, example="csan score results.json --captions captions_val2014.json", plugins=False)
+@command(
+    "captions",
+    TableOptions,
+    MachineOptions,
+    example="csan score results.json --captions captions_val2014.json",
+    plugins=False,
+)
 def score(
     settings: Settings,
     results: Annotated[
         Path, typer.Argument(metavar="RESULTS", help="A caption for each image: JSON, JSON lines or a table.")
     ],
     metrics: Metrics = None,
+    per_image: PerImage = None,
+    overwrite: Overwrite = False,
+    images: Images = None,
+    clip_model: ClipModel = None,
+    instances: Instances = None,
+    synonyms: Synonyms = None,
     json: Json = False,
 ) -> None:
     """Score any system's captions, as the official COCO scorer does."""
     from csan.metrics.scores import parse_metrics
+    from csan.pipeline.scoring.grounded import Evidence
     from csan.pipeline.scoring.score import score
 
-    scores = score(results, settings, parse_metrics(metrics))
+    evidence = Evidence(images, clip_model, instances or (), synonyms)
+    scores = score(results, settings, parse_metrics(metrics, grounded=True), evidence, per_image, overwrite)
     if json:
         show.as_json(scores.corpus)
     elif scores.corpus:
@@ -68,13 +112,19 @@ def compare(
     b: Annotated[Path, typer.Argument(metavar="B", help="Another, on the same images.")],
     split: Split = "test",
     metrics: Metrics = None,
+    images: Images = None,
+    clip_model: ClipModel = None,
+    instances: Instances = None,
+    synonyms: Synonyms = None,
     json: Json = False,
 ) -> None:
     """Test whether B scores above A, by a paired bootstrap over images."""
     from csan.metrics.scores import parse_metrics
     from csan.pipeline.scoring.compare import compare
+    from csan.pipeline.scoring.grounded import Evidence
 
-    result = compare(a, b, settings, split, parse_metrics(metrics))
+    evidence = Evidence(images, clip_model, instances or (), synonyms)
+    result = compare(a, b, settings, split, parse_metrics(metrics, grounded=True), evidence)
     if json:
         show.as_json(result.difference)
     else:
@@ -95,7 +145,7 @@ def report(
 ) -> None:
     """Write one HTML page with curves, scores and a gallery."""
     from csan.pipeline.scoring.report import report
-    from csan.project.models import locate_all
+    from csan.project.models import locate_to_score
 
-    report(locate_all(model, settings.path("run")), settings, split, images, output, overwrite)
+    report(locate_to_score(model, settings.path("run")), settings, split, images, output, overwrite)
     print(show.plain(output))

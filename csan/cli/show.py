@@ -12,8 +12,6 @@ from csan.report.tables import metric_name
 if TYPE_CHECKING:
     from csan.pipeline.scoring.evaluate import Evaluation
 
-_GAP = ("difference", "95% interval", "p")
-
 
 def as_json(value: object) -> None:
     if ranks.is_first():
@@ -42,34 +40,42 @@ def comparison(
     names: Sequence[str],
     a: Mapping[str, float],
     b: Mapping[str, float],
-    difference: Mapping[str, Mapping[str, float]],
+    difference: Mapping[str, Mapping[str, Any]],
     more: Sequence[Sequence[str]] = (),
 ) -> None:
-    rows = [
-        [metric_name(key), *(f"{100 * each[key]:.1f}" for each in (a, b)), *_gap(gap)]
-        for key, gap in difference.items()
-    ]
-    table([*names, *_GAP], [*rows, *more])
+    gaps = {key: _gap(gap) for key, gap in difference.items()}
+    rows = [[metric_name(key), *(f"{100 * each[key]:.1f}" for each in (a, b)), *gaps[key].values()] for key in gaps]
+    table([*names, *next(iter(gaps.values()), ())], [*rows, *more])
 
 
-def _gap(gap: Mapping[str, float]) -> list[str]:
-    return [
-        f"{100 * gap['difference']:+.1f}",
-        f"{100 * gap['low']:+.1f} to {100 * gap['high']:+.1f}",
-        f"{gap['p']:.3f}",
-    ]
+def _gap(gap: Mapping[str, Any]) -> dict[str, str]:
+    """Cells by their titles. Where the images are too few for a p-value, they are too few for an interval."""
+    cells = {"difference": f"{100 * gap['difference']:+z.1f}"}
+    if gap["p"] is not None:
+        cells |= {"95% interval": f"{100 * gap['low']:+z.1f} to {100 * gap['high']:+z.1f}", "p": f"{gap['p']:.3f}"}
+    return cells
 
 
 def evaluation(result: "Evaluation", json_wanted: bool) -> None:
+    from csan.pipeline.scoring.summary import results
+
     summary = result.summary
     if json_wanted:
-        as_json(summary["scores"])
+        as_json(results(summary))
     elif ranks.is_first():
         images, extractor = len(result.captions["final"]), result.corpus.features.extractor
         drafts = f"; drafts from {result.source}" if result.source and result.source.name else ""
         print(plain(f"{images:,} {result.split} images; features from {extractor}{drafts}; scores x 100"))
-        _evaluation_tables(summary, ["final"] if result.one_pass else list(summary["scores"]))
+        roles = ["final"] if result.one_pass else list(summary["scores"])
+        _evaluation_tables(summary, roles)
+        for name, scores in summary["sets"].items():
+            print()
+            table([plain(name), *roles], _score_rows(scores, roles))
     fail_if_unavailable(summary["failed"])
+
+
+def _score_rows(scores: Mapping[str, Mapping[str, float]], roles: Sequence[str]) -> list[list[str]]:
+    return [[metric_name(key), *(f"{100 * scores[role][key]:.1f}" for role in roles)] for key in scores["final"]]
 
 
 def _evaluation_tables(summary: Mapping[str, Any], roles: Sequence[str]) -> None:
@@ -81,13 +87,12 @@ def _evaluation_tables(summary: Mapping[str, Any], roles: Sequence[str]) -> None
         shares.append(["changed from the base's", *changed])
     if list(roles) == ["base", "final"]:
         return comparison(["", *roles], scores["base"], scores["final"], summary["difference"], shares)
-    rows = [[metric_name(key), *(f"{100 * scores[role][key]:.1f}" for role in roles)] for key in scores["final"]]
-    table(["", *roles], [*rows, *shares])
+    table(["", *roles], [*_score_rows(scores, roles), *shares])
     if len(roles) > 1 and summary["difference"]:
         metric = "CIDEr" if "CIDEr" in summary["difference"] else list(summary["difference"])[-1]
         print()
-        gaps = [[f"final over {role}", *_gap(each[metric])] for role, each in summary["over"].items()]
-        table([metric_name(metric), *_GAP], gaps)
+        gaps = {role: _gap(each[metric]) for role, each in summary["over"].items()}
+        table([metric_name(metric), *gaps["base"]], [[f"final over {role}", *gaps[role].values()] for role in gaps])
 
 
 def fail_if_unavailable(failed: Mapping[str, str]) -> None:

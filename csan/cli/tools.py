@@ -19,10 +19,12 @@ To train on your own photos, put them in images/, with a captions.csv of image,c
     csan caption photo.jpg"""
 
 
-@command("run", example="csan export my-model.safetensors")
+@command("run", example="csan export my-model.safetensors\n  csan export my-model/ --half")
 def export(
     settings: Settings,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The model file to write.")],
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="A .safetensors file, or a folder/ that also gets a card.")
+    ],
     half: Annotated[bool, typer.Option("--half", help="Store the weights in float16, at half the size.")] = False,
     length_penalty: Annotated[float | None, typer.Option(min=0, max=4, help="Store it as the default.")] = None,
     consensus: Annotated[
@@ -31,13 +33,14 @@ def export(
     index: Annotated[
         bool, typer.Option("--index", help="Include the index, and with it the training captions.")
     ] = False,
+    terms: Annotated[str, typer.Option(help="Its terms of use, which models tuned from it pass on.")] = "",
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a run's model as one portable file."""
+    """Write a run's model as one portable file, or as a folder to share."""
     from csan.pipeline.train.export import export
     from csan.project.runs import find_run
 
-    export(find_run(settings.path("run")), file, half, length_penalty, consensus, index, overwrite)
+    export(find_run(settings.path("run")), file, half, length_penalty, consensus, index, overwrite, terms)
 
 
 @command(example="csan status", plugins=False)
@@ -87,15 +90,11 @@ def demo(
 
     machine = Settings(vars(settings.get(MachineOptions)))
     demo.prepare(folder)
-    show.table(["photo", "caption"], [[image, best] for image, (best,) in demo.first_captions(folder, machine)], 2)
+    rows = [[image, best, f"{best.confidence:.2f}"] for image, (best,) in demo.first_captions(folder, machine)]
+    show.table(["photo", "caption", "confidence"], rows, 2)
     print(flush=True)
-    result = demo.learn_scenes(folder, machine)
-    entries = result.corpus.splits[result.split].values()
-    rows = list(zip(entries, result.captions["draft"], result.captions["final"], strict=True))[:6]
+    scenes = demo.learn_scenes(folder, machine)
     print()
-    show.table(
-        ["held-out scene", "shows", "caption"], [[each.name, each.captions[0], final] for each, _, final in rows], 3
-    )
-    print()
-    show.evaluation(result, False)
+    show.table(["held-out scene", "shows", "caption"], scenes[:6], 3)
+    print(f"\n{demo.verdict(scenes)}")
     print(_NEXT)

@@ -30,7 +30,7 @@ Replace = Annotated[bool, typer.Option("--overwrite", help="Replace the run that
 Board = Annotated[bool, typer.Option("--tensorboard", help="Also log for TensorBoard, in the run folder.")]
 
 
-@command("captions", *_TRAINING, MachineOptions, example="csan train --base aoanet --epochs 10", parallel=True)
+@command("data", "captions", *_TRAINING, MachineOptions, example="csan train --base aoanet --epochs 10", parallel=True)
 def train(settings: Settings, overwrite: Replace = False, tensorboard: Board = False) -> None:
     """Train a captioner, or go on with an unfinished run."""
     from csan.pipeline.train.stage import train
@@ -68,7 +68,9 @@ def run(
     show.fail_if_left_out(list(extracted.failed))
 
 
-@command("features", "captions", "splits", MachineOptions, example="csan study studies/flickr8k.toml", parallel=True)
+@command(
+    "data", "features", "captions", "splits", MachineOptions, example="csan study studies/flickr8k.toml", parallel=True
+)
 def study(
     settings: Settings,
     file: Annotated[Path, typer.Argument(metavar="STUDY.toml", help="The tables, rows and seeds to run.")],

@@ -86,7 +86,7 @@ class Shapes:
         columns = {key: each for key, each in value.items() if type(each) is type(image) and len(each) == len(image)}
         rows: Any = image.keys() if isinstance(image, dict) else range(len(image))
         if isinstance(image, dict):
-            columns = {key: each for key, each in columns.items() if each.keys() == rows}
+            columns = {key: each for key, each in columns.items() if set(each) == rows}
         if not any(map(self._is_caption, columns)) or any(isinstance(image[row], dict | list) for row in rows):
             return None
         return [{key: column[row] for key, column in columns.items()} for row in rows]

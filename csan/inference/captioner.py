@@ -7,6 +7,7 @@ from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 
+from csan import console
 from csan.data.drafts import Drafts
 from csan.device import Compute
 from csan.errors import CsanError, unknown
@@ -111,11 +112,14 @@ class Captioner:
         usual = {"beam_size": 1} if isinstance(self._reader, HubPhotoCaptioner) else {}
         options = DecodeOptions.of({**usual, **decoding, "n_best": 1 if n_best is None else n_best})
 
+        if drafts and isinstance(self._reader, PhotoCaptioner) and not self._reader.models.rewrites(options):
+            console.warn(f"{self._reader.models.name} captions with its base alone, so the draft is not used.")
+
         given, named = tee(many)
         results: list[Any] = []
         for photo, result in zip(named, self._reader.captions(given, options, drafts), strict=True):
             if isinstance(result, CsanError):
-                name = photo if isinstance(photo, str | os.PathLike) else f"photo {len(results)}"
+                name = str(photo) if isinstance(photo, str | os.PathLike) else f"photo {len(results)}"
                 raise CsanError(f"Cannot caption {name}: {result}.")
             results.append(result[0] if n_best is None else result)
         return results[0] if single else results

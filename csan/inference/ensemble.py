@@ -1,8 +1,10 @@
 """One or more of csan's models, captioning together from features."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,12 +17,12 @@ from csan.data.region_batch import RegionBatch, pad_words
 from csan.data.tokens import detokenize
 from csan.device import Compute
 from csan.errors import CsanError
-from csan.inference import consensus
-from csan.inference.generation import Generation
+from csan.inference import confidence, consensus
+from csan.inference.generation import Caption, Generation
 from csan.model_file import ModelInfo, check_features, load_model
 from csan.models.options import DecodeOptions
 from csan.models.two_pass import TwoPass, decode
-from csan.project.index_file import index_of
+from csan.project.index_file import index_of, stored_index
 from csan.project.models import Model, require_own
 from csan.project.neighbours import Index, whole_photo
 
@@ -30,11 +32,15 @@ class Ensemble:
         self,
         members: Sequence[tuple[ModelInfo, TwoPass]],
         compute: Compute,
-        name: str = "The model",
-        index: Callable[[], Index] | None = None,
+        first: Model | None = None,
+        index: Index | None = None,
     ) -> None:
-        """The first member gives the draft that is shown, and the defaults for decoding."""
-        self.members, self.compute, self.name, self._index = members, compute, name, index
+        """The first member gives the draft that is shown, the defaults for decoding, the index and the calibration.
+
+        `first` is where it came from. A model that is still in training has only its `index`, if that.
+        """
+        self.members, self.compute, self._first, self._index = members, compute, first, index
+        self.name = first.name if first else "The model"
         self.info = members[0][0]
         self.vocabulary = self.info.vocabulary
 
@@ -52,12 +58,28 @@ class Ensemble:
                     f"{model} and {models[0]} differ in {'vocabulary' if same_features else 'extractor'}, so they "
                     "cannot caption together. Train them on the same features and captions."
                 )
-        return cls(members, compute, models[0].name, lambda: index_of(models[0]))
+        return cls(members, compute, models[0])
+
+    @property
+    def index(self) -> Index:
+        """For consensus and neighbours, which cannot do without."""
+        if not self._index:
+            assert self._first
+            self._index = self._stored_index or index_of(self._first)
+        return self._index
+
+    @property
+    def _known_index(self) -> Index | None:
+        """For confidence, which can."""
+        return self._index or self._stored_index
 
     @cached_property
-    def index(self) -> Index:
-        assert self._index
-        return self._index()
+    def _stored_index(self) -> Index | None:
+        return stored_index(self._first) if self._first else None
+
+    @cached_property
+    def _calibrations(self) -> dict[str, Any]:
+        return self._first.calibrations() if self._first else {}
 
     def whole_photos(self, features: Sequence[np.ndarray]) -> np.ndarray:
         return np.stack([whole_photo(each, self.info.extractor) for each in features])
@@ -65,6 +87,10 @@ class Ensemble:
     def weighted(self, options: DecodeOptions) -> list[tuple[TwoPass, float]]:
         """Each model with its base's share."""
         return [(model, info.fusion if options.fusion is None else options.fusion) for info, model in self.members]
+
+    def rewrites(self, options: DecodeOptions) -> bool:
+        """Whether a second pass has a say."""
+        return any(model.second and fusion < 1 for model, fusion in self.weighted(options))
 
     def generate(
         self,
@@ -141,17 +167,43 @@ class Ensemble:
         with_draft: bool = True,
     ) -> list[Generation]:
         """Each row is decoded by exactly one process, and every process gets all the results, in order."""
-        check_features(self.info, features, self.name)
         # Whole batches are shared out, so that the results do not depend on the number of processes.
         batches = list(chunks(rows, self.batch_size(options)))
-        mine, results = ranks.share(batches), []
-        with console.progress("Captioning", len(mine)) as advance:
-            for batch, arrays in read_ahead(lambda batch: (batch, list(map(features.features, batch))), mine):
-                given = None if drafts is None else [drafts.get(row, ()) for row in batch]
-                results.append(self.generate(arrays, options, given, with_draft))
-                advance(1)
-        shares = ranks.gather(results)
+        mine = self._generate_batches(features, ranks.share(batches), options, drafts, with_draft)
+        shares = ranks.gather([generated for _, generated in mine])
         return [each for index in range(len(batches)) for each in shares[index % len(shares)][index // len(shares)]]
+
+    def caption_rows(
+        self, features: FeatureFile, rows: Sequence[int], options: DecodeOptions, drafts: Mapping[int, Drafts] | None
+    ) -> Generator[list[Caption], None, None]:
+        """Each row's captions as they come, in this process."""
+        batches = list(chunks(rows, self.batch_size(options)))
+        for arrays, generated in self._generate_batches(features, batches, options, drafts, True):
+            yield from self.captions(arrays, generated, options)
+
+    def _generate_batches(
+        self,
+        features: FeatureFile,
+        batches: Sequence[Sequence[int]],
+        options: DecodeOptions,
+        drafts: Mapping[int, Drafts] | None,
+        with_draft: bool,
+    ) -> Iterator[tuple[list[np.ndarray], list[Generation]]]:
+        check_features(self.info, features, self.name)
+        with console.progress("Captioning", len(batches)) as advance:
+            for batch, arrays in read_ahead(lambda batch: (batch, list(map(features.features, batch))), batches):
+                given = None if drafts is None else [drafts.get(row, ()) for row in batch]
+                yield arrays, self.generate(arrays, options, given, with_draft)
+                advance(1)
+
+    def captions(
+        self, features: Sequence[np.ndarray], generations: Sequence[Generation], options: DecodeOptions
+    ) -> list[list[Caption]]:
+        """What `generate` gave for these features, as text with its confidence."""
+        way = confidence.way(bool(self._known_index), bool(self.info.decoding(options).consensus))
+        signals = confidence.signals(generations, self._known_index, self.whole_photos(features))
+        values = iter(confidence.calibration(self._calibrations, way).confidences(signals).tolist())
+        return [each.captions(islice(values, len(each.tokens))) for each in generations]
 
 
 def seed_sampling(seed: int) -> None:

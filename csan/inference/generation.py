@@ -1,5 +1,6 @@
 """What captioning gives for an image."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,9 +12,15 @@ class Caption:
     caption: str
     draft: str  # what the second pass was given to rewrite: the base model's caption, or one from outside
     log_prob: float  # of `caption`, its end included
+    confidence: float = 0.0  # from 0 to 1: see docs/review.md
 
     def __str__(self) -> str:
         return self.caption
+
+
+class Captioned(NamedTuple):
+    image: str  # a photo's path, or an id in a feature file
+    captions: list[Caption]  # best first
 
 
 class Generation(NamedTuple):
@@ -25,6 +32,6 @@ class Generation(NamedTuple):
     def best(self) -> str:
         return detokenize(self.tokens[0])
 
-    def captions(self) -> list[Caption]:
-        pairs = zip(self.tokens, self.log_probs, strict=True)
-        return [Caption(detokenize(tokens), self.draft, log_prob) for tokens, log_prob in pairs]
+    def captions(self, confidences: Iterable[float]) -> list[Caption]:
+        rows = zip(self.tokens, self.log_probs, confidences, strict=True)
+        return [Caption(detokenize(tokens), self.draft, log_prob, confidence) for tokens, log_prob, confidence in rows]

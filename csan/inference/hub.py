@@ -20,14 +20,20 @@ _MOST_TOKENS = 64
 GREEDY = DecodeOptions(beam_size=1)
 
 
+def pretrained_arguments(model: Model) -> tuple[str, dict[str, Any]]:
+    """For `from_pretrained`: the very files that `locate` found."""
+    if model.local:
+        return str(model.file.parent), {"trust_remote_code": False}
+    return model.name, {"trust_remote_code": False, "revision": model.file.parent.name}
+
+
 class HubCaptioner:
     def __init__(self, model: Model, prompt: str | None, compute: Compute) -> None:
         import transformers
 
         self.name, self.compute = model.name, compute
         self.batch_size = 4 if compute.device.type == "cpu" else 32
-        place = str(model.file.parent) if model.local else model.name
-        how = {"trust_remote_code": False} | ({} if model.local else {"revision": model.file.parent.name})
+        place, how = pretrained_arguments(model)
         try:
             with quiet_transformers(), torch.random.fork_rng([]):
                 self.network, report = transformers.AutoModelForImageTextToText.from_pretrained(
@@ -35,9 +41,9 @@ class HubCaptioner:
                 )
                 self.processor = transformers.AutoProcessor.from_pretrained(place, **how)
                 # Encoder-decoder captioners have no processor for both.
-                self.images = getattr(self.processor, "image_processor", None)
+                self.images: Any = getattr(self.processor, "image_processor", None)
                 self.images = self.images or transformers.AutoImageProcessor.from_pretrained(place, **how)
-                self.tokenizer = getattr(self.processor, "tokenizer", None)
+                self.tokenizer: Any = getattr(self.processor, "tokenizer", None)
                 self.tokenizer = self.tokenizer or transformers.AutoTokenizer.from_pretrained(place, **how)
         except Exception as error:  # transformers has no common error class
             raise CsanError(
@@ -86,22 +92,25 @@ class HubCaptioner:
             result = self.network.generate(
                 **inputs, **how, max_new_tokens=_MOST_TOKENS, return_dict_in_generate=True, output_logits=True
             )
-        written, log_probs = self._written(result)
+        written, log_probs, confidences = self._written(result)
         texts = self.tokenizer.batch_decode(written if self.chats else result.sequences, skip_special_tokens=True)
-        captions = [Caption(" ".join(text.split()), "", value) for text, value in zip(texts, log_probs, strict=True)]
+        rows = zip(texts, log_probs, confidences, strict=True)
+        captions = [Caption(" ".join(text.split()), "", log_prob, confidence) for text, log_prob, confidence in rows]
         return [captions[start : start + options.n_best] for start in range(0, len(captions), options.n_best)]
 
-    def _written(self, result: Any) -> tuple[torch.Tensor, list[float]]:
-        """The tokens after the prompt (R, T), and each row's log-probability."""
+    def _written(self, result: Any) -> tuple[torch.Tensor, list[float], list[float]]:
+        """The tokens after the prompt (R, T); each row's log-probability; its tokens' geometric mean probability."""
         beams = getattr(result, "beam_indices", None)
         steps = len(result.logits) if beams is None else beams.shape[1]
         written = result.sequences[:, -steps:]
-        total = torch.zeros(len(written), device=written.device)
+        total, lengths = torch.zeros(2, len(written), device=written.device)
         for t, (logits, tokens) in enumerate(zip(result.logits, written.unbind(1), strict=False)):
             rows = torch.arange(len(tokens), device=tokens.device) if beams is None else beams[:, t].long()
             # After its end, a row is filled with padding, which may be the end token itself.
             ended = (tokens == self.tokenizer.pad_token_id) & bool(t)
             if self.tokenizer.pad_token_id == self.tokenizer.eos_token_id:
                 ended = (written[:, :t] == self.tokenizer.eos_token_id).any(1)
-            total += logits.float().log_softmax(1)[rows, tokens].masked_fill(ended | (rows < 0), 0)
-        return written, total.tolist()
+            ended = ended | (rows < 0)
+            total += logits.float().log_softmax(1)[rows, tokens].masked_fill(ended, 0)
+            lengths += ~ended
+        return written, total.tolist(), (total / lengths.clamp(min=1)).exp().tolist()

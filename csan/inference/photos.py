@@ -1,6 +1,6 @@
 """From photos to captions: the extractor, the source of drafts and the model, in that order."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import repeat
 
@@ -30,7 +30,7 @@ from csan.project.settings import DraftOptions
 
 Captions = list[Caption] | CsanError  # a photo's, best first, or why it has none
 _PHOTOS_AT_ONCE = 16
-_LONGEST_CHAIN = 8
+LONGEST_CHAIN = 8
 
 
 def extractor_for(info: ModelInfo, options: ExtractOptions, model: object) -> Fingerprint:
@@ -61,7 +61,7 @@ class HubPhotoCaptioner:
 
     def captions(
         self, photos: Iterable[Photo], options: DecodeOptions, drafts: Iterable[Drafts] | None = None
-    ) -> Iterator[Captions]:
+    ) -> Generator[Captions, None, None]:
         if drafts is not None:
             raise CsanError(f"{self.hub.name} is a transformers model, which has no second pass to take a draft.")
         for batch in chunks(map(_loaded, photos), self.hub.batch_size):
@@ -78,7 +78,7 @@ class PhotoCaptioner:
     ) -> None:
         self.models, self.source, self._options, self._depth = models, source, options, depth
         self.without_draft = 0  # how many photos the base has captioned for want of one
-        if depth > _LONGEST_CHAIN:
+        if depth > LONGEST_CHAIN:
             raise CsanError(f"The drafts of {models.name} come from models that lead back to it. Give --drafts-from.")
 
     @cached_property
@@ -125,7 +125,7 @@ class PhotoCaptioner:
 
     def captions(
         self, photos: Iterable[Photo], options: DecodeOptions, drafts: Iterable[Drafts] | None = None
-    ) -> Iterator[Captions]:
+    ) -> Generator[Captions, None, None]:
         """In order, and in constant memory. `drafts`, one entry a photo, stand in for the source's."""
         given = iter(drafts) if drafts is not None else repeat(())
         for batch in chunks(
@@ -157,7 +157,7 @@ class PhotoCaptioner:
         generated = self.models.generate(features, options, drafts)
         if drafts is not None:
             self.without_draft += sum(not each.draft for each in generated)
-        return [each.captions() for each in generated]
+        return self.models.captions(features, generated, options)
 
 
 def same_features(a: ModelInfo, b: ModelInfo) -> bool:

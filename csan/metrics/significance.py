@@ -1,12 +1,15 @@
 """A paired bootstrap over images (Koehn, 2004). It shows the luck of the test set, not that of the training seed."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from csan.metrics.scores import Scores
 
 RESAMPLES = 2000
+FEWEST_IMAGES = 30  # with fewer, resamples repeat one another, and a p-value is far too sure
+_NO_GAP = 5e-5  # BLEU's smoothing leaves scores of up to this where nothing matches
 _AT_ONCE = 100
 _INTERVAL = (2.5, 97.5)
 
@@ -34,14 +37,14 @@ def intervals(scores: Scores) -> dict[str, list[float]]:
     return {name: np.percentile(values, _INTERVAL).tolist() for name, values in _bootstrap([scores])[0].items()}
 
 
-def paired_difference(a: Scores, b: Scores) -> dict[str, dict[str, float]]:
-    """For each metric, B minus A, its 95% interval, and a two-sided p for there being no difference."""
+def paired_difference(a: Scores, b: Scores) -> dict[str, dict[str, Any]]:
+    """For each metric, B minus A, its 95% interval, and a two-sided p for there being no difference, or None."""
     first, second = _bootstrap([a, b])
     result = {}
     for name in (name for name in first if name in second):
         gaps = second[name] - first[name]
         low, high = np.percentile(gaps, _INTERVAL).tolist()
-        beyond_zero = int(min((gaps <= 0).sum(), (gaps >= 0).sum()))
-        p = min(2 * (beyond_zero + 1) / (len(gaps) + 1), 1.0)
+        beyond_zero = int(min((gaps <= _NO_GAP).sum(), (gaps >= -_NO_GAP).sum()))
+        p = min(2 * (beyond_zero + 1) / (len(gaps) + 1), 1.0) if a.images >= FEWEST_IMAGES else None
         result[name] = {"difference": b.corpus[name] - a.corpus[name], "low": low, "high": high, "p": p}
     return result

@@ -4,7 +4,8 @@ Training runs every position at once, on the real tokens only. Search steps it w
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -118,12 +119,16 @@ class Transformer(Base):
         self.decoder = nn.ModuleList(_DecoderLayer(width, options.dropout) for _ in range(decoder_layers))
         self.encoder_norm, self.decoder_norm = nn.LayerNorm(width), nn.LayerNorm(width)
 
+    @property
+    def _layers(self) -> Iterable[_DecoderLayer]:
+        return cast(Iterable[_DecoderLayer], self.decoder)
+
     def encode(self, projected: Projected) -> Memory:
         x = self.drop(projected.regions).to(self.dtype)
         for layer in self.encoder:
             x = layer(x, projected.mask)
         encoded = self.encoder_norm(x)
-        by_layer = [layer.prepare(encoded, projected.mask) for layer in self.decoder]
+        by_layer = [layer.prepare(encoded, projected.mask) for layer in self._layers]
         return Memory(encoded=encoded, mask=projected.mask, extra=by_layer)
 
     def embed(self, words: Tensor, images: Tensor, memory: Memory) -> Tensor:
@@ -144,7 +149,7 @@ class Transformer(Base):
 
     def step(self, inputs: Tensor, state: State, memory: Memory, rows: Rows) -> Step:
         x, caches = self.drop(inputs + sinusoids(state[0].shape[1] + 1, inputs)[-1]), []
-        for layer, cache, regions in zip(self.decoder, state, memory.extra, strict=True):
+        for layer, cache, regions in zip(self._layers, state, memory.extra, strict=True):
             x, cache, weights = layer.step(x, cache, regions, rows)
             caches.append(cache)
         return Step(self.decoder_norm(x), tuple(caches), {"regions": weights})

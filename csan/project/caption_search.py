@@ -12,6 +12,7 @@ from csan.data.options import TableOptions
 from csan.data.photo_names import is_photo, listing, walk
 from csan.data.records import NotCaptions
 from csan.errors import CsanError, abbreviate
+from csan.metrics.scores import PER_IMAGE_HEADER
 from csan.project.settings import Settings
 
 # The first few are not read, but are the likeliest reason to have found nothing.
@@ -22,9 +23,10 @@ _NEVER_CAPTIONS = re.compile(r"(instances|person_keypoints|stuff|panoptic|image_
 Found = tuple[list[Path], list[Entry]]
 
 
-def find_captions(settings: Settings, photo_folder: Path | None) -> Found:
-    """The files named, or else the captions in the working folder or beside the photos."""
-    paths, entries = _Search(settings.get(TableOptions)).find(settings.captions, photo_folder or Path("images"))
+def find_captions(settings: Settings, photo_folder: Path | None, home: Path = Path()) -> Found:
+    """The files named, or else the captions in the folder `home` or beside the photos. Drafts are not captions."""
+    search = _Search(settings.get(TableOptions), list(filter(None, [settings.path("drafts_from")])))
+    paths, entries = search.find(settings.captions, photo_folder or home / "images", home)
     return paths, captioned(entries)
 
 
@@ -39,10 +41,10 @@ class _Search:
         self.besides = set(map(os.path.realpath, besides))
         self.passed_over: list[tuple[int, str]] = []
 
-    def find(self, named: list[Path], photos: Path) -> Found:
+    def find(self, named: list[Path], photos: Path, home: Path = Path()) -> Found:
         if named:
             return self._named(named)
-        near = _folders([photos.parent, photos, Path()])
+        near = _folders([photos.parent, photos, home])
         files = self._readable(near)
         if not (files and all(_names_files(each) for each in files.values())) or len(files) > 1:
             # Other JSON and tables can pass for captions, but not for captions of these photos.
@@ -148,4 +150,5 @@ def _is_ruled_out(path: Path) -> bool:
             start = file.read(2048)
     except OSError:
         return False  # reading it says why
-    return b"log_prob" in start or start.lstrip(b"[ \n").startswith(b'{"image_id": ')
+    is_results = start.lstrip(b"[ \n").startswith(b'{"image_id": ')
+    return b"log_prob" in start or is_results or bool(PER_IMAGE_HEADER.match(start))

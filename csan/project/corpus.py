@@ -1,23 +1,27 @@
 """Captions joined to their features and splits."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 
 from csan import console
 from csan.console import count
 from csan.data.entries import SPLITS, Entry
 from csan.data.feature_file import FeatureFile
+from csan.data.joined_features import JoinedFeatures
 from csan.data.matching import match_entries
-from csan.data.options import DataOptions
+from csan.data.options import DataOptions, TableOptions
 from csan.data.splits import assign_splits
 from csan.data.tokens import tokenize
 from csan.errors import CsanError, abbreviate
-from csan.files import digest
+from csan.files import digest, real_path
+from csan.options import declared
 from csan.project.caption_search import find_captions
-from csan.project.settings import Settings
+from csan.project.settings import FILE, Settings, checked, read_toml, spelt
 
 DEFAULT_FEATURES = Path("feats.h5")
+_OWN_PATHS = ("features", "captions", "splits")
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,13 @@ class Corpus:
     features: FeatureFile
     captions: list[Path]
     splits: dict[str, dict[int, Entry]]  # for each split, entries by their row in `features`
+    sets: dict[str, range] = field(default_factory=dict)  # with several data sets, each one's rows
+
+    def places(self, split: str) -> dict[str, list[int]]:
+        """With several data sets, where the images of each stand in the split."""
+        rows = list(enumerate(self.splits[split]))
+        places = {name: [place for place, row in rows if row in own] for name, own in self.sets.items()}
+        return {name: own for name, own in places.items() if own}
 
     def tokens(self, split: str) -> list[list[list[str]]]:
         """For each of the split's images, its captions as words."""
@@ -48,8 +59,59 @@ class Corpus:
 
 def load_corpus(settings: Settings, only: Collection[str] | None = None, quiet: bool = False) -> Corpus:
     """`only` limits it to some ids of the feature file."""
+    if not (folders := settings.paths("data")):
+        return _load_one(settings, Path(), only, quiet)
+    for key in settings.values.keys() & _OWN_PATHS:
+        raise CsanError(f"Each --data folder has its own {key}. Leave out --{key}, or set it in that folder's {FILE}.")
+    names = list(map(set_name, folders))
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise CsanError(f"Two --data folders are both called {twice[0]}, so their scores could not be told apart.")
+    parts = [_load_one(data_set_settings(folder), folder, None, quiet) for folder in folders]
+    return _joined(dict(zip(names, parts, strict=True))) if len(parts) > 1 else parts[0]
+
+
+def set_name(folder: Path) -> str:
+    return real_path(folder).name
+
+
+def data_set_settings(folder: Path) -> Settings:
+    """What a data set's own csan.toml says about its data, with its paths as they are from here."""
+    if not folder.is_dir():
+        raise CsanError(f"There is no folder {folder}. --data takes one that holds {DEFAULT_FEATURES} and captions.")
+    stored = spelt(read_toml(folder / FILE)) if (folder / FILE).exists() else {}
+    wanted = {*_OWN_PATHS, "split_seed", *(each.name for each in declared(TableOptions))}
+    own = Settings(checked({key: value for key, value in stored.items() if key in wanted}, folder / FILE))
+    splits = own.path("splits")
+    return own | {
+        "features": folder / (own.path("features") or DEFAULT_FEATURES),
+        "captions": [folder / each for each in own.captions],
+        "splits": splits and folder / splits,
+    }
+
+
+def _joined(parts: dict[str, Corpus]) -> Corpus:
+    features = JoinedFeatures({name: part.features for name, part in parts.items()})
+    sets = {name: range(*ends) for name, ends in zip(parts, pairwise(features.starts), strict=True)}
+    splits = {
+        split: {
+            sets[name][row]: replace(
+                entry,
+                name=f"{name}/{entry.name}",
+                number=None,
+                counter=None,
+                group=entry.group and f"{name}/{entry.group}",
+            )
+            for name, part in parts.items()
+            for row, entry in part.splits[split].items()
+        }
+        for split in SPLITS
+    }
+    return Corpus(features, [path for part in parts.values() for path in part.captions], splits, sets)
+
+
+def _load_one(settings: Settings, home: Path, only: Collection[str] | None, quiet: bool) -> Corpus:
     features = FeatureFile(settings.path("features") or DEFAULT_FEATURES)
-    paths, entries = find_captions(settings, features.photo_folder)
+    paths, entries = find_captions(settings, features.photo_folder, home)
     given = assign_splits(entries, paths, settings.path("splits"), settings.get(DataOptions).split_seed, features.ids)
     used = [entry for entry in entries if entry.split]
     matched, missing = match_entries(used, features.ids)

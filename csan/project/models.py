@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from csan import console
 from csan.errors import CsanError, reason
 from csan.files import digest, is_litter, read_cached, user_path
-from csan.model_file import is_safetensors, model_digest, read_info
+from csan.model_file import checked_calibrations, is_safetensors, model_digest, read_info
 from csan.project.cache import content_hashes
 from csan.project.run_files import BASE, MODEL
 from csan.project.runs import RECORD, TRAINED_ON, Run, find_run, run_folders
 
 STARTERS = {"starter": Path(__file__).parent.parent / "starter" / MODEL}
+STARTER_TERMS = "For non-commercial research and education, as its training photos are. So are models tuned from it."
 _CONFIG = "config.json"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_ENDINGS = (".safetensors", ".json", ".jsonl", ".csv", ".tsv", ".txt", ".xlsx", ".h5", ".pt", ".pth", ".bin")
@@ -58,6 +60,32 @@ class Model:
         files = {path.name: path for path in folder.iterdir() if path.is_file() and not is_litter(path.name)}
         return digest(content_hashes(files, folder)[0])
 
+    def calibrations(self) -> dict[str, Any]:
+        """Of confidence. A run's come after its model file, and are kept in its record."""
+        if not self.run:
+            return {} if self.is_transformers else read_info(self.file).confidence
+        try:
+            return checked_calibrations(self.run.record.get("confidence", {}))
+        except (KeyError, TypeError, ValueError, AttributeError):
+            raise CsanError(
+                f"{self.run.folder / RECORD} is damaged. Its model works alone: --model {self.file}"
+            ) from None
+
+    @property
+    def public_name(self) -> str:
+        """Without the folders that it lies in."""
+        return (
+            self.name
+            if not self.local
+            else (self.file.absolute().parent if self.file.name == MODEL else self.file).name
+        )
+
+    def lineage(self) -> list[dict[str, str]]:
+        """What a model that is tuned from this one must credit."""
+        info = read_info(self.file)
+        terms = info.terms or (STARTER_TERMS if self.file in STARTERS.values() else "")
+        return [{"name": self.public_name, "terms": terms}, *info.tuned_from]
+
     def trained_on(self) -> set[str]:
         """The start of each training photo's content hash, where that is known."""
         return set(read_cached(self.file.with_name(TRAINED_ON)).get("hashes", []))
@@ -66,7 +94,7 @@ class Model:
 def locate(name: str | Path | None) -> Model:
     """By default the newest run, else the starter."""
     if name is None:
-        if any((each / MODEL).exists() for each in run_folders()):
+        if _has_a_run():
             return Model.of(find_run(None))
         console.note("No run in this folder, so using the starter model. It knows mostly people and dogs.")
         return _starter("starter")
@@ -89,6 +117,17 @@ def locate(name: str | Path | None) -> Model:
 
 def locate_all(names: Sequence[str | Path] | None, default: Path | None) -> list[Model]:
     return [locate(name) for name in names or [default]]  # type: ignore[list-item]
+
+
+def locate_to_score(names: Sequence[str | Path] | None, default: Path | None) -> list[Model]:
+    """The starter only by name: its scores must not pass for those of a run that is missing."""
+    if not (names or default or _has_a_run()):
+        raise CsanError("There is no trained run in this folder. Run `csan train`, or give --model.")
+    return locate_all(names, default)
+
+
+def _has_a_run() -> bool:
+    return any((each / MODEL).exists() for each in run_folders())
 
 
 def names_a_model(name: str | Path) -> bool:

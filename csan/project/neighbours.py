@@ -55,7 +55,7 @@ class Index:
             kept = np.flatnonzero(np.concatenate([(part @ vectors.T).max(1) < _COPY for part in parts]))
             vectors = np.concatenate([vectors, onto.vectors[kept]])
             numbers = np.concatenate([numbers, onto.groups[kept] + len(names)])
-            captions = [*captions, *map(onto.captions, kept)]
+            captions = [*captions, *map(onto.captions, kept.tolist())]
         text = "\n".join("\t".join(map(" ".join, each)) for each in captions).encode(errors="replace")
         grams, counts, _ = Frequencies.of([list(map(word_ids, each)) for each in captions])
         common = counts > 1  # CIDEr weighs an n-gram that one photo has like one that none has

@@ -37,12 +37,15 @@ PRESETS: dict[str, dict[str, Any]] = {
 _WIDTH, _BATCH, _RATE, _EPOCHS = 256, 32, 8e-3, 12
 _NARROW_EPOCHS, _TUNING_EPOCHS = 6, 3
 _FEWEST_STEPS, _FEWEST_TUNING_STEPS, _MOST_EPOCHS = 600, 200, 100
+# With fewer validation photos, luck would choose a fine-tuning epoch from before the new words are learnt.
+FEWEST_TO_CHOOSE = 100
 
 
-def size_defaults(captions: int) -> dict[str, Any]:
+def size_defaults(captions: int, fine_tuning: bool = False) -> dict[str, Any]:
     """A model that `captions` training captions can fill."""
     if captions < 5000:
-        return {"width": 128, "batch_size": 8}
+        # A correction may use its new word just once.
+        return {"width": 128, "batch_size": 8} | ({"min_count": 1} if fine_tuning else {})
     return {"width": _WIDTH if captions < 80_000 else 512 if captions < 300_000 else 1000, "batch_size": _BATCH}
 
 

@@ -18,11 +18,13 @@ from csan.project.settings import FILE, PATHS, Settings, as_list
 
 def corpus_of(run: Run | None, settings: Settings) -> Corpus:
     """The run's own data, but for what `settings` name. Without a run, the working folder's."""
-    if run is None:
+    if run is None or settings.paths("data"):
         return load_corpus(settings)
     names = ("features", "captions", "splits", *(each.name for each in declared(TableOptions)))
     given = Settings({name: settings.values[name] for name in names if name in settings.values})
     own = Settings(run.inputs)
+    if own.paths("data") and given.values.keys() & {"features", "captions"}:
+        return load_corpus(settings)
     if given.captions and list(map(real_path, given.captions)) != list(map(real_path, own.captions)):
         own = own | {"splits": None}
     only: Collection[str] | None = None
@@ -41,6 +43,10 @@ def command_inputs(models: Sequence[Model], settings: Settings, scores: bool = F
     runs = [model.run for model in models if model.run]
     for values in (settings.values, *(run.inputs for run in runs)):
         yield from [Path(each) for key in (*PATHS, "drafts_from") for each in as_list(values.get(key) or [])]
+        for data_set in Settings(values).paths("data"):
+            with suppress(CsanError):
+                corpus = load_corpus(Settings({"data": data_set}), quiet=True)
+                yield from (data_set / FILE, corpus.features.path, *corpus.captions)
     for folder in [run.folder for run in runs]:
         yield from [folder / name for name in (RECORD, TRAINED_ON, MODEL, BASE, STATE, INDEX, LOG)]
     if scores and len(runs) < len(models):

@@ -20,9 +20,10 @@ RUNS = Path("runs")
 _BEST = {"epoch": int, "cider": float | int | None, "fusion": float | int}
 _SHAPE = {
     "key": {"settings": {"base": str, "second_pass": str, "epochs": int, "self_critical_epochs": int}},
-    "inputs": {"features": str, "captions": [str]},
+    "inputs": dict,
     "finished": bool,
 }
+_INPUTS = ({"features": str, "captions": [str]}, {"data": [str]})
 _FINISHED_SHAPE = {"best": {"base": _BEST, "final": _BEST}}
 _PATHS = ("features", "splits", "from", "drafts_from")
 
@@ -50,6 +51,7 @@ class Run:
             raise CsanError(f"{path} was not written by csan. Choose another run folder.")
         check_version(path, record.get("version"), VERSION)
         whole = _has_shape(record, _SHAPE | (_FINISHED_SHAPE if record.get("finished") else {}))
+        whole = whole and any(_has_shape(record["inputs"], each) for each in _INPUTS)
         if not (whole and all(isinstance(record["inputs"].get(name), str | None) for name in _PATHS)):
             raise CsanError(f"{path} is damaged. Its model still works alone: --model {folder / MODEL}")
         return cls(folder, record)
@@ -89,7 +91,7 @@ class Run:
 
         inputs = dict(self.record["inputs"])
         inputs |= {key: located(inputs[key]) for key in _PATHS if inputs.get(key)}
-        return inputs | {"captions": [located(each) for each in inputs["captions"]]}
+        return inputs | {key: [located(each) for each in inputs[key]] for key in ("captions", "data") if key in inputs}
 
     def model(self, name: str = MODEL) -> Path:
         if not (self.folder / name).is_file():

@@ -25,7 +25,7 @@ Group = TypeVar("Group", bound=Options)
 @dataclass(frozen=True)
 class MachineOptions(Options):
     device: str = option("auto", "cpu, cuda, cuda:1 or mps. Default: CUDA where there is one, else the CPU.")
-    precision: str = option("auto", "Default: the fastest that the device has.", choices=PRECISIONS)
+    precision: str = option("auto", "Default: bfloat16 where the device has it, else float32.", choices=PRECISIONS)
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ GROUPS = (
     MachineOptions,
     RecipeOptions,
 )
-PATHS = ("features", "captions", "splits", "run", "from", "plugin")
-SEVERAL = ("captions", "plugin")  # which may be lists
+PATHS = ("data", "features", "captions", "splits", "run", "from", "plugin")
+SEVERAL = ("data", "captions", "plugin")  # which may be lists
 KEYS = (*PATHS, *(spec.name for group in GROUPS for spec in declared(group)))
 _REGISTRIES: dict[type[Options], dict[str, registry.Registry[Any]]] = {
     ModelOptions: {"base": BASES, "second_pass": SECOND_PASSES},
@@ -114,9 +114,12 @@ class Settings:
     def path(self, key: str) -> Path | None:
         return user_path(self.values[key]) if key in self.values else None
 
+    def paths(self, key: str) -> list[Path]:
+        return [user_path(each) for each in as_list(self.values.get(key, []))]
+
     @property
     def captions(self) -> list[Path]:
-        return [user_path(each) for each in as_list(self.values.get("captions", []))]
+        return self.paths("captions")
 
     @property
     def compute(self) -> Compute:

@@ -1,17 +1,15 @@
 """One self-contained HTML page for some runs."""
 
-import base64
 import io
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jinja2
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from PIL import Image
 
-from csan.report.tables import metric_name
+from csan.metrics.significance import FEWEST_IMAGES
+from csan.report.html import data_url, fill
 
 _CHARTS = {
     "Training loss": {"base_loss": "base", "second_loss": "second pass"},
@@ -19,7 +17,6 @@ _CHARTS = {
     "Validation CIDEr": {"base_cider": "base", "second_cider": "second pass", "fused_cider": "fused"},
 }
 _LINES = {"base": ":", "second pass": "--", "fused": "-"}
-_THUMBNAIL = 240
 
 
 class RunView(NamedTuple):
@@ -28,30 +25,31 @@ class RunView(NamedTuple):
     settings: dict[str, Any]
     log: list[dict[str, Any]]
     summary: dict[str, Any]  # as `evaluate` makes it
+    one_pass: bool
 
 
-class Pair(NamedTuple):
-    draft: str
+class Result(NamedTuple):
+    """One run's captions of an image. Without a second pass there is only the final one."""
+
     final: str
     cider: float
-    gain: float  # of the final caption's CIDEr over the draft's
+    draft: str | None = None
+    base: str | None = None
+    gain: float = 0.0  # of the final caption's CIDEr over the base's, which was decoded the same way
+
+
+class Neighbour(NamedTuple):
+    caption: str
+    cosine: float
+    picture: str | None
 
 
 class Card(NamedTuple):
     name: str
     picture: str | None  # a data URL
     references: list[str]
-    pairs: list[Pair]  # one for each run
-
-
-def _data_url(kind: str, content: bytes) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
-
-
-def thumbnail(photo: Image.Image) -> str:
-    photo.thumbnail((_THUMBNAIL, _THUMBNAIL))
-    photo.save(content := io.BytesIO(), "JPEG", quality=75)
-    return _data_url("jpeg", content.getvalue())
+    results: list[Result]  # one for each run
+    neighbours: list[Neighbour]  # among the first run's training photos
 
 
 def _chart(title: str, series: dict[str, str], runs: Sequence[RunView]) -> str | None:
@@ -71,19 +69,21 @@ def _chart(title: str, series: dict[str, str], runs: Sequence[RunView]) -> str |
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.legend(frameon=False, fontsize=9)
         figure.savefig(content := io.BytesIO(), format="svg", metadata={"Date": None})
-    return _data_url("svg+xml", content.getvalue())
+    return data_url("svg+xml", content.getvalue())
 
 
-def _points(value: float, sign: str = "") -> str:
-    return f"{100 * value:{sign}.1f}"
-
-
-def render(runs: Sequence[RunView], cards: Sequence[Card], split: str, images: int) -> str:
-    environment = jinja2.Environment(loader=jinja2.PackageLoader("csan.report", ""), autoescape=True, trim_blocks=True)
-    environment.filters |= {"metric": metric_name, "points": _points}
+def render(runs: Sequence[RunView], cards: Sequence[Card], split: str, images: int) -> bytes:
     charts = {title: chart for title, series in _CHARTS.items() if (chart := _chart(title, series, runs))}
     keys = dict.fromkeys(key for run in runs for key in run.settings)
     differing = [key for key in keys if len({run.settings.get(key) for run in runs}) > 1]
-    return environment.get_template("page.html").render(
-        runs=runs, cards=cards, split=split, images=images, charts=charts, keys=keys, differing=differing
+    return fill(
+        "page.html",
+        runs=runs,
+        cards=cards,
+        split=split,
+        images=images,
+        fewest=FEWEST_IMAGES,
+        charts=charts,
+        keys=keys,
+        differing=differing,
     )

@@ -13,23 +13,28 @@ from PIL import Image, ImageFilter
 
 from csan.console import plain
 
-_ACROSS, _PANEL_PIXELS, _TOP_WORDS = 6, 200, 3
+_ACROSS, _PANEL_PIXELS, _LINES = 6, 200, 4
+_DIMMEST = 0.5
 _DRAFT, _PHOTO, _QUIET = "#c2570c", "#1f5fd6", "#555555"
 
 
 class Word(NamedTuple):
     text: str
+    probability: float
+    runners_up: list[tuple[str, float]]
     regions: np.ndarray | None  # (N,) attention over the regions
     draft: np.ndarray | None  # (M,) attention over the draft's words
-    gate: float | None  # the mean of z_t: the share that comes from the draft, and not from the photo
+    without_draft: float | None  # its probability when the draft's words are hidden
+    copied: bool
 
 
 class Explanation(NamedTuple):
     photo: Image.Image
     boxes: np.ndarray  # (N, 4) in the photo's pixels
-    draft: str
+    draft: str  # empty where no second pass reads one
     draft_words: list[str]
     caption: str
+    confidence: float
     words: list[Word]
     note: str
 
@@ -55,7 +60,8 @@ def _figure(explanation: Explanation) -> Figure:
     small.thumbnail((_PANEL_PIXELS, _PANEL_PIXELS))
     lines = -(-len(explanation.words) // _ACROSS)
     tall = 1.75 * min(max(small.height / small.width, 0.5), 1.2)
-    bars = 0.95 if any(word.draft is not None for word in explanation.words) else 0.01
+    bar_lines = _LINES + (2 if explanation.draft else 0)
+    bars = 0.22 * bar_lines
     heights = [2.0, *[tall, bars] * lines]
     figure = Figure((11.5, sum(heights) + 0.45 * lines + 0.2), layout="constrained")
     grid = figure.add_gridspec(len(heights), _ACROSS, height_ratios=heights)
@@ -67,44 +73,47 @@ def _figure(explanation: Explanation) -> Figure:
 
     panel(0, 0).imshow(small)
     head = panel(0, slice(1, None))
-    for y, title, text, colour in (
-        (0.85, "draft", explanation.draft, _DRAFT),
-        (0.55, "final", explanation.caption, "k"),
-    ):
+    drafted = [(0.9, "draft", explanation.draft, _DRAFT)] if explanation.draft else []
+    for y, title, text, colour in (*drafted, (0.62, "final", explanation.caption, "k")):
         head.text(0.01, y, title, color=_QUIET, va="center", size=11)
         head.text(0.07, y, textwrap.fill(plain(text), 75), color=colour, va="center", size=15)
+    head.text(0.07, 0.4, f"confidence {explanation.confidence:.2f}", color=_QUIET, va="center", size=11)
     head.text(0.01, 0.02, textwrap.fill(explanation.note, 135), color=_QUIET, size=9.5, va="bottom")
 
     for index, word in enumerate(explanation.words):
         row, column = 1 + 2 * (index // _ACROSS), index % _ACROSS
         above = panel(row, column)
-        above.set_title(plain(word.text), size=13, weight="bold")
+        title = plain(word.text) + (" (copied)" if word.copied else "")
+        above.set_title(title, size=13, weight="bold", color=_DRAFT if word.copied else "k")
         above.imshow(_lit(small, word, explanation))
-        _draft_bars(panel(row + 1, column), word, explanation.draft_words)
+        _bars(panel(row + 1, column), word, explanation.draft_words, bar_lines)
     return figure
 
 
 def _lit(small: Image.Image, word: Word, explanation: Explanation) -> np.ndarray:
     """The photo, dimmed where the word did not look."""
     if word.regions is None:
-        return np.asarray(small) // 4
+        return np.asarray(small)
     heat = attention_map(explanation.boxes, word.regions, explanation.photo.size, small.size)
     soft = Image.fromarray((255 * heat).astype(np.uint8)).filter(ImageFilter.GaussianBlur(small.width / 30))
     light = np.asarray(soft, np.float32)
-    return (np.asarray(small) * (0.18 + 0.82 * light / max(float(light.max()), 1))[..., None]).astype(np.uint8)
+    light /= max(float(light.max()), 1)
+    return (np.asarray(small) * (_DIMMEST + (1 - _DIMMEST) * light)[..., None]).astype(np.uint8)
 
 
-def _draft_bars(axes: Axes, word: Word, draft: list[str]) -> None:
-    axes.set(xlim=(0, 1), ylim=(_TOP_WORDS + 0.6, -0.6))
-    if word.gate is not None:
-        axes.barh([0, 0], [word.gate, 1 - word.gate], 0.85, [0, word.gate], color=[_DRAFT, _PHOTO])
-        axes.text(0.02, 0, f"draft {word.gate:.0%}", color="white", va="center", size=8.5)
-        axes.text(0.98, 0, f"photo {1 - word.gate:.0%}", color="white", va="center", ha="right", size=8.5)
+def _bars(axes: Axes, word: Word, draft: list[str], lines: int) -> None:
+    axes.set(xlim=(0, 1), ylim=(lines - 0.4, -0.6))
+
+    def bar(line: int, text: str, share: float, colour: str, weight: str = "normal") -> None:
+        axes.barh(line, share, 0.85, color=colour, alpha=0.3)
+        axes.text(0.02, line, plain(text)[:24], va="center", size=9.5, weight=weight)
+        axes.text(0.98, line, f"{share:.0%}", va="center", ha="right", size=9.5, weight=weight)
+
+    bar(0, word.text, word.probability, _PHOTO, "bold")
+    for line, (text, probability) in enumerate(word.runners_up, 1):
+        bar(line, text, probability, _QUIET)
+    if word.without_draft is not None:
+        bar(_LINES, "with draft hidden", word.without_draft, _DRAFT)
     if word.draft is not None:
-        totals: dict[str, float] = {}  # the second pass sees a bag of words, so repeats are one word to it
-        for text, weight in zip(draft, word.draft.tolist(), strict=True):
-            totals[text] = totals.get(text, 0) + weight
-        for place, text in enumerate(sorted(totals, key=totals.__getitem__, reverse=True)[:_TOP_WORDS], 1):
-            axes.barh(place + 0.1, totals[text], 0.8, color=_DRAFT, alpha=0.25)
-            axes.text(0.02, place + 0.1, plain(text), va="center", size=9)
-            axes.text(0.98, place + 0.1, f"{totals[text]:.0%}", va="center", ha="right", size=9, color=_QUIET)
+        read = plain(draft[int(word.draft.argmax())])[:16]
+        axes.text(0.02, _LINES + 1, f"looked at: {read}", va="center", size=9, color=_DRAFT)

@@ -31,15 +31,16 @@ def spreadsheet_text(value: object) -> object:
     return f"'{text}" if formula else text
 
 
-def markdown(tables: Sequence[TextTable]) -> str:
-    def text(cell: str) -> str:
-        return _MARKDOWN.sub(r"\\\g<0>", plain(cell).strip())
+def markdown_text(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", plain(text).strip())
 
+
+def markdown(tables: Sequence[TextTable]) -> str:
     blocks = []
     for title, header, rows, left in tables:
         rule = ["---"] * left + ["---:"] * (len(header) - left)
-        lines = [f"| {' | '.join(map(text, cells))} |" for cells in (header, rule, *rows)]
-        blocks.append("\n".join([f"**{text(title)}**", "", *lines, ""]))
+        lines = [f"| {' | '.join(map(markdown_text, cells))} |" for cells in (header, rule, *rows)]
+        blocks.append("\n".join([f"**{markdown_text(title)}**", "", *lines, ""]))
     return "\n".join(blocks)
 
 
@@ -79,4 +80,4 @@ FORMATS: dict[str, tuple[str, Callable[[Sequence[TextTable]], str]]] = {
 
 def metric_name(key: str) -> str:
     """As papers print it: Bleu_4 is BLEU-4."""
-    return key.upper().replace("_", "-").replace("CIDER", "CIDEr")
+    return key.upper().replace("_", "-") if key.startswith(("Bleu_", "ROUGE_")) else key

@@ -69,9 +69,11 @@ class Examples:
         steps = (order[step * batch_size : (step + 1) * batch_size] for step in range(start, self.steps(batch_size)))
         return read_ahead(lambda indices: self.load(indices, device, (seed, epoch) if hide else None), steps)
 
-    def load(self, indices: Sequence[int], device: torch.device, hiding: tuple[int, int] | None = None) -> Batch | None:
-        """`hiding` seeds the choice of draft words that are passed off as unknown."""
-        if not (mine := ranks.share(indices)):
+    def load(
+        self, indices: Sequence[int], device: torch.device, hiding: tuple[int, int] | None = None, shared: bool = True
+    ) -> Batch | None:
+        """`hiding` seeds the choice of draft words that are passed off as unknown. Processes split what is `shared`."""
+        if not (mine := ranks.share(indices) if shared else indices):
             return None
         references = [self.references[index] for index in mine]
         images = read_regions(self.features, (self.rows[index] for index in mine))

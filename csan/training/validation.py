@@ -1,12 +1,16 @@
 """Scoring a model during training."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
 
 from csan.data.drafts import Drafts
 from csan.data.feature_file import FeatureFile
 from csan.data.tokens import tokenize
 from csan.device import Compute
+from csan.inference import confidence
 from csan.inference.ensemble import Ensemble
 from csan.inference.generation import Generation
 from csan.metrics.cider import cider
@@ -15,7 +19,8 @@ from csan.model_file import ModelInfo
 from csan.models.options import DecodeOptions
 from csan.models.two_pass import TwoPass
 
-_CONSENSUS_IMAGES = 500
+_SAMPLE = 500
+PLAIN = DecodeOptions(consensus=False)  # whatever default a starting model had: the index is not built yet
 
 
 @dataclass(frozen=True)
@@ -30,18 +35,35 @@ class ScoringSet:
     def generate(self, models: Ensemble, options: DecodeOptions) -> list[Generation]:
         return models.generate_rows(self.features, self.rows, options, self.drafts, with_draft=False)
 
+    def ciders(self, captions: Sequence[Sequence[str]]) -> np.ndarray:
+        return cider(Overlap.of_tokens(captions, self.references))
+
     def cider(self, captions: Sequence[Sequence[str]]) -> float:
-        return float(cider(Overlap.of_tokens(captions, self.references)).mean())
+        return float(self.ciders(captions).mean())
 
     def score(self, models: Ensemble, options: DecodeOptions) -> float:
         return self.cider([each.tokens[0] for each in self.generate(models, options)])
 
-    def consensus_gain(self, models: Ensemble) -> dict[str, float]:
-        """CIDEr without and with consensus, on a sample: its wider search costs four times as much."""
-        step = -(-len(self.rows) // _CONSENSUS_IMAGES)
+    def try_out(self, models: Ensemble) -> dict[str, Any]:
+        """A finished model's CIDEr without and with consensus, and the calibrations of its confidence.
+
+        On a sample, as consensus's wider search costs four times as much.
+        """
+        step = -(-len(self.rows) // _SAMPLE)
         sample = replace(self, rows=self.rows[::step], references=self.references[::step])
-        without, with_it = (sample.score(models, DecodeOptions(consensus=each)) for each in (False, True))
-        return {"images": len(sample.rows), "without": without, "with": with_it}
+        photos = models.whole_photos(list(map(self.features.features, sample.rows)))
+        plain, chosen = (sample.generate(models, DecodeOptions(consensus=each)) for each in (False, True))
+        without, with_it = (sample.ciders([each.tokens[0] for each in found]) for found in (plain, chosen))
+        ways = {
+            confidence.ALONE: (confidence.signals(plain, None, photos), without),
+            confidence.INDEXED: (confidence.signals(plain, models.index, photos), without),
+            confidence.CONSENSUS: (confidence.signals(chosen, models.index, photos), with_it),
+        }
+        enough = len(sample.rows) >= confidence.FEWEST_IMAGES
+        return {
+            "consensus": {"images": len(sample.rows), "without": float(without.mean()), "with": float(with_it.mean())},
+            "confidence": {way: asdict(confidence.Calibration.fit(*each)) for way, each in ways.items() if enough},
+        }
 
 
 @dataclass(frozen=True)
@@ -57,17 +79,17 @@ class Validation:
     ) -> tuple[dict[float, float], dict[str, float]]:
         """CIDEr for the base and for each fusion; and figures about the drafts, for the log."""
         models, notes = Ensemble([(info, model)], compute), {}
-        scores = dict(self._base_score) or {1.0: self.held_out.score(models, DecodeOptions(fusion=1.0))}
+        scores = dict(self._base_score) or {1.0: self.held_out.score(models, replace(PLAIN, fusion=1.0))}
         if self.frozen_base:
             self._base_score.update(scores)
         generated = None
         for fusion in (each for each in self.fusions if each < 1):
-            generated = self.held_out.generate(models, DecodeOptions(fusion=fusion))
+            generated = self.held_out.generate(models, replace(PLAIN, fusion=fusion))
             scores[fusion] = self.held_out.cider([each.tokens[0] for each in generated])
         if generated:
             drafts = [tokenize(each.draft) for each in generated]
             same = sum(draft == each.tokens[0] for draft, each in zip(drafts, generated, strict=True))
             notes = {"draft_cider_val": self.held_out.cider(drafts), "same_as_draft": same / len(generated)}
             if self.held_out.drafts is None:
-                notes["draft_cider_train"] = self.seen.score(models, DecodeOptions(beam_size=1, fusion=1.0))
+                notes["draft_cider_train"] = self.seen.score(models, replace(PLAIN, beam_size=1, fusion=1.0))
         return scores, notes

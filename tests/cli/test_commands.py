@@ -128,7 +128,8 @@ def test_the_demo_learns_its_scenes_and_touches_nothing_else(csan):
     Path("mine").mkdir(), Path("mine/a.txt").touch()
     assert "not the demo's" in csan.error("demo", "--folder", "mine")
     out = csan("demo").out
-    assert float(re.search(r"ROUGE-L +\S+ +(\S+)", out)[1]) > 85
+    right, scenes, blind = map(int, re.search(r"right in (\d+) of (\d+) .* would get (\d+)", out).groups())
+    assert right > 0.7 * scenes > 2 * blind
     assert re.search(r"camera.png +a \w+", out)
     assert out.rstrip().endswith("csan caption photo.jpg")
     assert sorted(path.name for path in Path().iterdir()) == ["csan-demo", "mine"]

@@ -78,7 +78,7 @@ def test_compare_gives_b_minus_a_and_needs_the_same_images(csan):
     assert found["ROUGE_L"]["difference"] == pytest.approx(1 - 0.64253045)
     assert 0 < found["ROUGE_L"]["low"] < found["ROUGE_L"]["difference"] < found["ROUGE_L"]["high"]
     same = csan("compare", "better.json", "better.json", "--captions", "refs.json", "--json").json
-    assert all(each == {"difference": 0, "low": 0, "high": 0, "p": 1} for each in same.values())
+    assert all(each == {"difference": 0, "low": 0, "high": 0, "p": None} for each in same.values())
     assert "same images" in csan.error("compare", "better.json", *write_case(CANDIDATES[:2]))
 
 

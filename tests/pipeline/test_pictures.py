@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from csan.device import Compute
 from csan.extract.options import ExtractOptions
-from csan.inference.captioner import PhotoCaptioner
-from csan.inference.ensemble import Ensemble
 from csan.pipeline.caption.explain import trace
+from csan.pipeline.caption.stage import open_captioner
+from csan.project.models import locate
 from csan.project.settings import Settings
 from csan.report.picture import attention_map
 from tests.pipeline.test_caption import MODEL, PHOTO, with_words
@@ -21,14 +20,18 @@ MARKUP = "<img src=x onerror=document.title='hit'></script><b>bold</b>"
 
 
 def test_explain_traces_the_caption_that_caption_gives(csan, album):
-    found = trace(Path(PHOTO), PhotoCaptioner(Ensemble([MODEL], Compute()), ExtractOptions()), Settings({}))
+    found = trace(Path(PHOTO), open_captioner([locate(MODEL.parent)], ExtractOptions(), Settings({})), Settings({}))
     (expected,) = csan("caption", PHOTO, "--json").json
     assert (found.caption, found.draft) == (expected["caption"], expected["draft"])
     assert [word.text for word in found.words] == found.caption.split()
     for word in found.words:
         assert (len(word.regions), len(word.draft)) == (len(found.boxes), len(found.draft_words))
         assert (word.regions.sum(), word.draft.sum()) == pytest.approx((1, 1), abs=0.02)
-        assert 0 < word.gate < 1
+        assert len(word.runners_up) == 3 and word.text not in dict(word.runners_up)
+        assert word.probability + sum(dict(word.runners_up).values()) <= 1.001
+    # All that is missing from the caption's log-probability is its end's.
+    assert expected["log_prob"] <= np.log([word.probability for word in found.words]).sum() + 0.02 < 0.02
+    assert found.confidence == pytest.approx(expected["confidence"], abs=0.02)
 
 
 @pytest.mark.parametrize("second", ["csan", "csaa", "no-attention", "caag", "none"])
@@ -41,23 +44,12 @@ def test_explain_draws_every_kind_of_model(csan, album, second):
 def test_explain_keeps_words_as_text_and_files_as_they_are(csan, album):
     csan("explain", PHOTO, "--output", "why.svg", *with_words(lambda word: rf"$\broken{word}$"))
     assert "already exists" in csan.error("explain", PHOTO, "--output", "why.svg")
-    assert "the photo itself" in csan.error("explain", PHOTO, "--output", PHOTO, "--overwrite")
+    assert "inputs" in csan.error("explain", PHOTO, "--output", PHOTO, "--overwrite")
 
 
 def test_attention_lights_the_right_place():
     heat = attention_map(np.array([[0, 0, 400, 200], [300, 0, 400, 100]]), np.array([0.5, 0.5]), (400, 200), (4, 2))
     np.testing.assert_allclose(heat, [[1 / 9, 1 / 9, 1 / 9, 1], [1 / 9] * 4], rtol=1e-5)
-
-
-@pytest.fixture
-def browser():
-    api = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("needs Chromium")
-    with api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium).new_context(
-            viewport={"width": 360, "height": 740}, offline=True
-        )
 
 
 def test_the_report_works_offline_on_a_phone_and_markup_stays_text(csan, album, browser):
@@ -80,7 +72,7 @@ def test_the_report_works_offline_on_a_phone_and_markup_stays_text(csan, album, 
     assert gains(1) == sorted(gains(1))
     assert page.locator("li").filter(has_text=MARKUP).count() == page.locator("article").count() > 30
     assert page.title().startswith("csan report")
-    assert page.locator("article img").count() == page.locator("article").count()
+    assert page.locator("article > img").count() == page.locator("article").count()
     assert (
         page.eval_on_selector_all("img:not([loading])", "images => images.map(each => each.naturalWidth > 0)")
         == [True] * 2
@@ -89,9 +81,28 @@ def test_the_report_works_offline_on_a_phone_and_markup_stays_text(csan, album, 
     assert [url for url in requests if not url.startswith("data:")] == [page.url]
 
 
+def test_the_reports_gain_is_over_a_base_that_was_decoded_the_same_way(csan, album, browser):
+    csan("report", "--fusion", 1, "--split", "train")
+    page = browser.new_page()
+    page.goto(Path("report.html").absolute().as_uri())
+    assert set(page.eval_on_selector_all("article", "cards => cards.map(card => +card.dataset.gains)")) == {0}
+    page.select_option("#order", label="worst caption")
+    ciders = page.eval_on_selector_all("article", "cards => cards.map(card => +card.dataset.ciders)")
+    assert ciders == sorted(ciders) and ciders[0] < ciders[-1]
+    assert page.locator("article").first.locator(".like").count() == 3
+
+
+def test_the_report_holds_no_control_character(csan, album):
+    table = Path("captions.csv")
+    table.write_text(table.read_text() + "".join(f"scene-{n:03}.png,a \x1b[31m \u202e star\n" for n in range(60)))
+    csan("report")
+    page = Path("report.html").read_text()
+    assert "\\u202e" in page and not {"\x1b", "\u202e"} & set(page)
+
+
 def test_the_report_replaces_only_itself_and_does_without_photos(csan, album):
     shutil.move("images", "moved")
     assert "--images" in csan("report").err
-    assert "Warning" not in csan("report", "--images", "moved").err
+    assert "not found" not in csan("report", "--images", "moved").err
     Path("mine.html").write_text("mine")
     assert "already exists" in csan.error("report", "--output", "mine.html")

@@ -140,12 +140,12 @@ def test_self_critical_options_make_another_run_only_when_that_stage_runs(csan, 
 
 
 def test_a_missing_or_unfitting_start_is_an_error(csan, toy):
-    assert "no model or run gone" in csan.error("train", "--from", "gone")
+    assert "no model or run 'gone'" in csan.error("train", "--from", "gone")
     assert "--from MODEL" in csan.error("train", "--epochs", 0)
     assert "--from MODEL" in csan.error("train", "--freeze-base")
     csan("train", *QUICK, "--run", "r")
     assert "has --width 32" in csan.error("train", "--from", "r", "--width", 64)
-    assert "starts from" in csan.error("train", "--from", "r", "--run", "r", "--overwrite")
+    assert "this run needs" in csan.error("train", "--from", "r", "--run", "r", "--overwrite")
 
 
 def test_a_second_pass_trains_on_a_frozen_base_from_its_layers(csan, toy):

@@ -1,20 +1,23 @@
-"""The explain stage: caption one photo, then replay the caption to see what each word attended to."""
+"""The explain stage: caption one photo, then replay the caption to see what lay behind each word."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from csan.data.drafts import EncodedDraft
 from csan.data.region_batch import RegionBatch, pad_words
-from csan.data.vocabulary import PAD
+from csan.data.vocabulary import BOS, EOS, PAD, UNK
 from csan.errors import CsanError
 from csan.extract.options import ExtractOptions
 from csan.extract.photos import load_photo
 from csan.inference.photos import PhotoCaptioner
 from csan.models.options import DecodeOptions
-from csan.models.packed import PackedCaptions
-from csan.models.teacher import teacher_force
+from csan.models.rows import Rows
+from csan.models.search import WeightedDecoder, forbid, predict
+from csan.models.two_pass import weighted_decoders
 from csan.outputs import claim
 from csan.pipeline.caption.stage import file_drafts, open_captioner, warn_of_missing_drafts
 from csan.project.models import locate, require_own
@@ -23,10 +26,12 @@ from csan.project.settings import Settings
 from csan.report.picture import Explanation, Word, draw
 
 _KINDS = ("png", "jpg", "jpeg", "svg", "pdf")
-_LOOKED = "Under each word: where it looked in the photo"
+_RUNNERS_UP, _END = 3, "(end)"
+_LOOKED = "Under each word: where it looked, and its probability beside the likeliest other words'."
 _NOTES = {
-    "base": f"{_LOOKED}. This model captions with its base alone.",
-    "second": f"{_LOOKED}; the gate between draft and photo; the draft words that it attended to most.",
+    "base": f"{_LOOKED} This model captions with its base alone.",
+    "second": f"{_LOOKED} Then its probability when the draft's words are hidden. A draft's word that loses half of "
+    "its probability that way is marked as copied.",
 }
 
 
@@ -55,37 +60,59 @@ def trace(path: Path, reader: PhotoCaptioner, settings: Settings) -> Explanation
     if isinstance(regions := next(reader.regions([photo])), CsanError):
         raise CsanError(f"Cannot caption {path}: {regions}.")
     models, options = reader.models, replace(settings.get(DecodeOptions), n_best=1)
-    (info, model), device = models.members[0], models.compute.device
     drafts = file_drafts([path], settings) or reader.drafts([photo], [regions.features])
     generated, vocabulary = models.generate([regions.features], options, drafts)[0], models.vocabulary
     outside = EncodedDraft.of(drafts[0], vocabulary) if drafts else None
     warn_of_missing_drafts(int(bool(drafts) and not outside), 1)
 
-    fusion = 1.0 if drafts and not outside else info.fusion if options.fusion is None else options.fusion
-    second, tokens = model.second if fusion < 1 else None, generated.tokens[0]
-    caption = outside.encode(tokens, vocabulary) if outside and second and second.copies else vocabulary.encode(tokens)
+    weighted = models.weighted(replace(options, fusion=1.0) if drafts and not outside else options)
+    (model, fusion), tokens, device = weighted[0], generated.tokens[0], models.compute.device
+    second = model.second if fusion < 1 else None
+    ids = outside.encode(tokens, vocabulary) if outside and second and second.copies else vocabulary.encode(tokens)
+    images = RegionBatch.pad([regions.features]).to(device)
     with models.compute.autocast():
-        projected = model.project(RegionBatch.pad([regions.features]).to(device))
-        draft = model.draft(projected, words=pad_words([outside.ids], device) if outside else None)
-        decoder, memory = (second, second.encode(draft)) if second else (model.base, draft.memory)
-        steps = teacher_force(decoder, memory, PackedCaptions.pack([[caption]]).to(device))
+        given = pad_words([outside.ids], device) if outside else None
+        decoders, draft = weighted_decoders(weighted, images, drafts=given)
+        steps, blind = _replay(decoders, ids, device), None
+        if second and draft is not None:
+            hidden = draft.where((draft == PAD) | (draft == EOS), UNK)
+            blind = _replay(weighted_decoders(weighted, images, drafts=hidden)[0], ids, device)
 
-    own = ["".join(vocabulary.decode([word])) for word in draft.words[0].tolist() if word != PAD] if not outside else []
-    drafted = outside.tokens if outside else own
+    def spelt(word: int) -> str:
+        return "".join(outside.decode([word], vocabulary) if outside else vocabulary.decode([word])) or _END
+
+    drafted = [spelt(word) for word in draft[0].tolist() if word != PAD] if second and draft is not None else []
+    drafted = [token or _END for token in outside.tokens] if second and outside else drafted
     words = []
-    for word, step in zip(tokens, steps, strict=True):
-        attention = {name: weights[0].float().cpu().numpy() for name, weights in step.attention.items()}
+    for t, (text, word, (probabilities, attention)) in enumerate(zip(tokens, ids, steps, strict=True)):
+        others = [each for each in np.argsort(-probabilities)[: _RUNNERS_UP + 1].tolist() if each != word]
+        runners_up = [(spelt(each), float(probabilities[each])) for each in others[:_RUNNERS_UP]]
+        # A word that the vocabulary lacks can come only from the draft.
+        without = None if blind is None else float(blind[t][0][word]) if word < len(vocabulary) else 0.0
+        copied = without is not None and text in drafted and without < probabilities[word] / 2
         on_draft = attention["draft"][: len(drafted)] if "draft" in attention else None
         words.append(
             Word(
-                word,
-                attention.get("regions"),
-                on_draft,
-                float(attention["gate"].mean()) if "gate" in attention else None,
+                text, float(probabilities[word]), runners_up, attention.get("regions"), on_draft, without, bool(copied)
             )
         )
     note = _NOTES["second" if second else "base"]
     if second and fusion:
-        note += f" These are the second pass's; the base has a {fusion:.0%} say in each word."
-    draft_words = [word or "(end)" for word in drafted]
-    return Explanation(photo, regions.boxes, generated.draft, draft_words, generated.best, words, note)
+        note += f" The base has a {fusion:.0%} say in each word, and the attention is the second pass's."
+    confidence = models.captions([regions.features], [generated], options)[0][0].confidence
+    shown = generated.draft if second else ""
+    return Explanation(photo, regions.boxes, shown, drafted, generated.best, confidence, words, note)
+
+
+def _replay(
+    decoders: Sequence[WeightedDecoder], caption: Sequence[int], device: torch.device
+) -> list[tuple[np.ndarray, dict[str, np.ndarray]]]:
+    """At each word: every word's probability (K,), as the search saw it, and the last decoder's attention."""
+    rows, written = Rows.full(1, 1, device), torch.tensor([[BOS, *caption]], device=device)
+    states, found = [decoder.start(memory, rows) for decoder, memory, _ in decoders], []
+    for t in range(len(caption)):
+        log_probs, steps = predict(decoders, written[:, t], states, rows)
+        states = [step.state for step in steps]
+        attention = {name: weights[0].float().cpu().numpy() for name, weights in steps[-1].attention.items()}
+        found.append((forbid(log_probs, written[:, 1 : t + 1])[0].float().exp().cpu().numpy(), attention))
+    return found

@@ -1,25 +1,24 @@
-"""Writing captions as they come, in the layouts that other tools read. A user's file is never overwritten."""
+"""Writing captions as they come, in the layouts that other tools read."""
 
 import csv
 import json
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
+
+import regex
 
 from csan import console
 from csan.data.matching import coco_number
-from csan.errors import CsanError, abbreviate, unknown
-from csan.files import atomic
+from csan.errors import CsanError, unknown
+from csan.inference.generation import Caption, Captioned
+from csan.pipeline.caption import sidecars
 from csan.report.tables import spreadsheet_text
 
-if TYPE_CHECKING:
-    from csan.pipeline.caption.stage import Captioned
-
-FORMATS = ("text", "json", "jsonl", "csv", "coco", "sidecar")
-_BY_ENDING = {".json": "json", ".jsonl": "jsonl", ".csv": "csv"}
-_COLUMNS = ("image", "caption", "draft", "log_prob")
+FORMATS = ("text", "json", "jsonl", "csv", "coco", "html", *sidecars.ENDINGS)
+_BY_ENDING = {".json": "json", ".jsonl": "jsonl", ".csv": "csv", ".html": "html"}
+_COLUMNS = ("image", "caption", "draft", "log_prob", "confidence")
 
 
 def choose_format(name: str | None, output: Path | None) -> str:
@@ -28,17 +27,26 @@ def choose_format(name: str | None, output: Path | None) -> str:
     name = name or (_BY_ENDING[output.suffix.lower()] if output else "text")
     if name not in FORMATS:
         raise unknown("format", name, FORMATS)
-    if name == "sidecar" and output:
+    if name in sidecars.ENDINGS and output:
         raise CsanError("Sidecar files go beside their photos, so leave out --output.")
+    if name == "html" and not output:
+        raise CsanError("The review page is a file. Name it with --output review.html.")
     return name
 
 
-def check_free(output: Path | None, overwrite: bool) -> None:
-    if output and output.exists() and not overwrite:
-        raise CsanError(f"{output} already exists. Choose another name, or replace it with --overwrite.")
+def as_sentence(caption: Caption) -> Caption:
+    """With a capital and a full stop, its draft too."""
+    return replace(caption, caption=_sentence(caption.caption), draft=_sentence(caption.draft))
 
 
-def _records(results: Iterable["Captioned"]) -> Iterator[dict[str, Any]]:
+def _sentence(text: str) -> str:
+    text = regex.sub(r"^(\p{P}*)(\p{Ll})", lambda match: match[1] + match[2].title(), text)
+    if not text or regex.search(r"[\p{Sentence_Terminal}…][\p{Pe}\p{Pf}\"']*$", text):
+        return text
+    return text + ("。" if regex.search(r"[\p{Han}\p{Hiragana}\p{Katakana}]$", text) else ".")
+
+
+def _records(results: Iterable[Captioned]) -> Iterator[dict[str, Any]]:
     return ({"image": image, **asdict(caption)} for image, captions in results for caption in captions)
 
 
@@ -50,7 +58,7 @@ def _json_list(records: Iterable[dict[str, Any]], file: TextIO) -> None:
     file.write("[]\n" if opening == "[" else "\n]\n")
 
 
-def write_stream(results: Iterable["Captioned"], name: str, file: TextIO, with_names: bool = True) -> None:
+def write_stream(results: Iterable[Captioned], name: str, file: TextIO, with_names: bool = True) -> None:
     if name == "json":
         _json_list(_records(results), file)
     elif name == "coco":
@@ -74,34 +82,7 @@ def _coco_id(image: str) -> int | str:
     return Path(image).as_posix() if number is None else number
 
 
-def write_file(results: Iterable["Captioned"], name: str, output: Path) -> None:
+def write_file(results: Iterable[Captioned], name: str, path: Path) -> None:
     # Excel reads a CSV as UTF-8 only after a byte-order mark.
-    with atomic(output) as temporary, temporary.open("w", encoding="utf-8-sig" if name == "csv" else "utf-8") as file:
+    with path.open("w", encoding="utf-8-sig" if name == "csv" else "utf-8") as file:
         write_stream(results, name, file)
-    console.note(f"Wrote {output}.")
-
-
-def without_sidecars(photos: Sequence[Path]) -> list[Path]:
-    """The photos that have no sidecar yet, so that a stopped job goes on and a user's own text stays."""
-    free = [each for each in photos if not any(map(Path.exists, (each.with_suffix(".txt"), _long_sidecar(each))))]
-    if kept := sorted(set(photos) - set(free)):
-        console.note(f"Left alone, as they have a .txt file already: {abbreviate(kept, 3)}.")
-    return free
-
-
-def _long_sidecar(photo: Path) -> Path:
-    return photo.with_name(f"{photo.name}.txt")
-
-
-def write_sidecars(results: Iterable["Captioned"], photos: Sequence[Path]) -> None:
-    """photo.txt; or photo.jpg.txt, where a.jpg and a.png would share one."""
-    stems = Counter(photo.with_suffix("") for photo in photos)
-    written = 0
-    for image, captions in results:
-        photo = Path(image)
-        path = photo.with_suffix(".txt") if stems[photo.with_suffix("")] == 1 else _long_sidecar(photo)
-        if not (path.exists() or path.is_symlink()):
-            with atomic(path) as temporary:
-                temporary.write_text("".join(f"{each.caption}\n" for each in captions), "utf-8")
-            written += 1
-    console.note(f"Wrote {console.count(written, 'sidecar file')}.")

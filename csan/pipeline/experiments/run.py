@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from csan.errors import CsanError
 from csan.extract.options import ExtractOptions
 from csan.pipeline.features.extract import Extracted, extract, extractor_of
 from csan.pipeline.scoring.evaluate import Evaluation, evaluate
@@ -20,6 +21,8 @@ def run_all(
 ) -> tuple[Extracted, Run, Evaluation]:
     # Meet a mistake in the settings or the captions now, and not after hours of extraction.
     settings.check()
+    if settings.paths("data"):
+        raise CsanError("run takes one folder of photos, and csan.toml sets data. Use `csan extract` and `csan train`.")
     find_captions(settings, images)
     DraftSource.given(settings.get(DraftOptions))
 

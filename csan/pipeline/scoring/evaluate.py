@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +15,20 @@ from csan.metrics.scores import NATIVE
 from csan.model_file import check_features, model_digest, read_info
 from csan.models.options import DecodeOptions
 from csan.pipeline.caption.drafts import DraftStage, ModelCaptions
-from csan.pipeline.scoring.score import warn_if_single
+from csan.pipeline.scoring.advice import warn_if_collapsed, warn_if_garbled
+from csan.pipeline.scoring.grounded import Evidence, Scorer
+from csan.pipeline.scoring.per_image import claim_table, write_table
+from csan.pipeline.scoring.score import warn_if_few
 from csan.pipeline.scoring.summary import cached, store, summarise
 from csan.project.cache import changes
 from csan.project.corpus import Corpus
 from csan.project.draft_source import DraftSource
 from csan.project.models import Model, require_own
-from csan.project.run_data import corpus_of
+from csan.project.run_data import command_inputs, corpus_of
 from csan.project.run_files import EVALUATIONS
 from csan.project.settings import DraftOptions, Settings
 
 VERSION = 1
-_COLLAPSED = 0.1
 Captions = dict[str, list[str]]
 
 
@@ -46,6 +49,7 @@ def evaluate(
     split: str | None = "test",
     metrics: Sequence[str] = NATIVE,
     swap: bool = False,
+    evidence: Evidence | None = None,
 ) -> Evaluation:
     """Several models caption as an ensemble. The results are kept in the first's run, or else in the cache.
 
@@ -54,6 +58,7 @@ def evaluate(
     """
     if split and not split_named(split):
         raise unknown("split", split, SPLITS)
+    (evidence := evidence or Evidence()).check(metrics)
     corpus = corpus_of(models[0].run, settings)
     split = split_named(split or "") or next(name for name in reversed(SPLITS) if corpus.splits[name])
     if not corpus.splits[split]:
@@ -81,13 +86,36 @@ def evaluate(
         captions["swapped"] = swapped
 
     roles = ["draft"] * bool(job.source) + ["base", "final"] + ["swapped"] * swap
-    summary = ranks.on_first(lambda: summarise(corpus, split, folder, captions, roles, metrics))
+    entries = corpus.splits[split]
+    photos = list(map(corpus.features.photo_path, entries)) if "clipscore" in metrics else None
+    scorer = Scorer(list(entries.values()), metrics, evidence, settings, photos)
+    summary = ranks.on_first(lambda: summarise(corpus, split, folder, captions, roles, scorer))
     state = "captions and scores are in" if fresh else "the captions are up to date, with nothing to do, in"
     console.note(f"evaluate: {state} {folder}.")
-    warn_if_single(len(corpus.splits[split]), metrics)
-    if len(captions["final"]) > 2 and len(set(captions["final"])) <= max(_COLLAPSED * len(captions["final"]), 1):
-        console.warn("Nearly every photo gets the same caption. Train longer, or on more photos.")
+    warn_if_few(len(entries), metrics)
+    warn_if_collapsed(captions["final"])
+    warn_if_garbled(captions["final"])
     return Evaluation(corpus, split, folder, captions, summary, job.source, job.one_pass)
+
+
+def evaluate_into(
+    table: Path | None,
+    overwrite: bool,
+    models: Sequence[Model],
+    settings: Settings,
+    split: str,
+    metrics: Sequence[str],
+    swap: bool,
+    evidence: Evidence,
+) -> Evaluation:
+    """`evaluate`, with each image's final caption and its scores written to `table`."""
+    inputs = chain(command_inputs(models, settings, scores=True), evidence.files())
+    with claim_table(table, inputs, overwrite) as out:
+        result = evaluate(models, settings, split, metrics, swap, evidence)
+        if out and result.summary["per_image"]:
+            names = [entry.name for entry in result.corpus.splits[result.split].values()]
+            write_table(out, names, result.captions["final"], result.summary["per_image"])
+    return result
 
 
 class _Job:

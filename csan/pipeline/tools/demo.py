@@ -1,17 +1,20 @@
 """The demo: the starter model on real photos, then every stage on scenes that it draws itself."""
 
 import importlib.util
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from csan import console
 from csan.errors import CsanError
 from csan.extract.options import ExtractOptions
 from csan.files import is_taken, write_bytes
+from csan.inference.generation import Captioned
 from csan.metrics.scores import NATIVE
-from csan.pipeline.caption.stage import Captioned, caption_photos
+from csan.pipeline.caption.stage import caption_photos
 from csan.pipeline.experiments.run import run_all
-from csan.pipeline.scoring.evaluate import Evaluation
-from csan.pipeline.tools.scenes import SIZE, draw_scenes
+from csan.pipeline.tools.scenes import SIZE, draw_scenes, facts
 from csan.project.models import locate
 from csan.project.settings import Settings
 
@@ -20,7 +23,7 @@ _PHOTOS = ("camera.png", "motorcycle_left.png", "chelsea.png")
 _MARK = "README.txt"
 _ABOUT = b"`csan demo` drew these scenes and generated their captions. Delete the folder whenever you like.\n"
 _RECIPE = {"extractor": "grid", "image_size": SIZE, "regions": "16", "width": 64, "epochs": 15, "validate_every": 5}
-_RECIPE |= {"length_penalty": 1.0}  # or the three-word captions win, and BLEU-4 has nothing to count
+_RECIPE |= {"length_penalty": 1.0}  # or the three-word captions win
 
 
 def prepare(folder: Path) -> None:
@@ -47,9 +50,28 @@ def first_captions(folder: Path, machine: Settings) -> list[Captioned]:
     return list(caption_photos(photos, [locate("starter")], ExtractOptions(), machine, []))
 
 
-def learn_scenes(folder: Path, machine: Settings) -> Evaluation:
+class Scene(NamedTuple):
+    name: str
+    shows: str
+    caption: str
+
+
+def learn_scenes(folder: Path, machine: Settings) -> list[Scene]:
+    """Those that the model did not train on."""
     console.note(f"demo: drawing {SCENES} scenes with captions in {folder}.")
     draw_scenes(folder, SCENES)
     # Two levels down, so that `csan caption` in the user's folder never takes this run for theirs.
     paths = {"features": folder / "feats.h5", "captions": folder / "captions.csv", "run": folder / "runs" / "demo"}
-    return run_all(folder / "images", machine | _RECIPE | paths, NATIVE)[2]
+    result = run_all(folder / "images", machine | _RECIPE | paths, NATIVE)[2]
+    pairs = zip(result.corpus.splits[result.split].values(), result.captions["final"], strict=True)
+    return [Scene(entry.name, entry.captions[0], caption) for entry, caption in pairs]
+
+
+def verdict(scenes: Sequence[Scene]) -> str:
+    """Counts, and not CIDEr, which says little about so few kinds of sentence."""
+    truths = [facts(each.shows) for each in scenes]
+    right = sum(facts(each.caption) == truth for each, truth in zip(scenes, truths, strict=True))
+    return (
+        f"The new model gets the number, colour and shape right in {right} of {len(scenes)} scenes that it never saw. "
+        f"Without looking, the best single caption would get {max(Counter(truths).values())}."
+    )

@@ -46,6 +46,11 @@ def draw_scenes(folder: Path, count: int, seed: int = 0) -> None:
     write_if_changed(folder / "captions.csv", table.getvalue().encode())
 
 
+def facts(caption: str) -> frozenset[str]:
+    """What it says of a scene's number, colour and shape."""
+    return frozenset(word.removesuffix("s") for word in caption.split()) & {"two", *COLOURS, *SHAPES}
+
+
 def draw_scene(chance: random.Random, colour: str, shape: str, ground: str, number: int) -> Image.Image:
     size = 2 * SIZE  # drawn large and shrunk, for smooth edges
     picture = Image.new("RGB", (size, size), BACKGROUNDS[ground])

@@ -1,5 +1,7 @@
-"""The export stage: a run's model as one portable file."""
+"""The export stage: a run's model as one portable file, or as a folder with a card."""
 
+import os
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,27 +11,38 @@ from csan import console
 from csan.errors import CsanError
 from csan.files import size_text
 from csan.model_file import ModelInfo, read_info, read_weights, save_model
-from csan.outputs import claim
+from csan.outputs import check_folder, claim
 from csan.project import draft_source
 from csan.project.index_file import index_of
-from csan.project.models import Model
+from csan.project.models import STARTER_TERMS, Model
 from csan.project.run_data import command_inputs
-from csan.project.runs import Run
+from csan.project.run_files import MODEL
+from csan.project.runs import RECORD, Run
 from csan.project.settings import Settings
+
+CARD = "README.md"
+_ENDING = ".safetensors"
 
 
 def export(
     run: Run,
-    output: Path,
+    output: str,
     half: bool = False,
     length_penalty: float | None = None,
     consensus: bool = False,
     with_index: bool = False,
     overwrite: bool = False,
+    terms: str = "",
 ) -> None:
-    with claim(output, command_inputs([Model.of(run)], Settings({})), overwrite) as out:
+    folder = _folder(output)
+    file, inputs = folder / MODEL if folder else Path(output), list(command_inputs([Model.of(run)], Settings({})))
+    with ExitStack() as stack:
+        out = stack.enter_context(claim(file, inputs, overwrite))
+        card_out = stack.enter_context(claim(folder / CARD, inputs, overwrite)) if folder else None
+        _check_ending(file)
         info, weights = _portable(read_info(run.model())), read_weights(run.model())
-        info = replace(info, consensus=consensus)
+        info = replace(info, consensus=consensus, confidence=Model.of(run).calibrations(), terms=terms)
+        info = replace(info, tuned_from=info.tuned_from or _start_in_record(run))
         if length_penalty is not None:
             info = replace(info, length_penalty=length_penalty)
         if half:
@@ -46,9 +59,39 @@ def export(
             )
         with out.writing() as temporary:
             save_model(temporary, info, weights, index)
-    console.note(
-        f"Wrote {output} ({size_text(output.stat().st_size)}). Use it with: csan caption PHOTO --model {output}"
-    )
+            if folder and card_out:
+                from csan.pipeline.train.card import card
+
+                card_out.write_bytes(card(folder.absolute().name, run, info, half, bool(index)).encode())
+    written = f"{file} ({size_text(file.stat().st_size)})" + (f" and its card, {folder / CARD}" if folder else "")
+    console.note(f"Wrote {written}. Use it with: csan caption PHOTO --model {folder or file}")
+
+
+def _folder(output: str) -> Path | None:
+    """The folder that `output` names, if it ends in a slash or exists."""
+    folder = Path(output)
+    if not (output.endswith(("/", os.sep)) or (folder.name and folder.is_dir())):
+        return None
+    check_folder(folder)
+    if not folder.name or (folder / RECORD).exists() or (folder / "config.json").exists():
+        raise CsanError(f"'{output}' is a folder with another use. Give a new one, such as my-model/.")
+    return folder
+
+
+def _check_ending(file: Path) -> None:
+    if file.suffix[1:2].isalpha() and file.suffix.lower() != _ENDING:
+        raise CsanError(
+            f"csan does not write {file.suffix} files. Give a name that ends in {_ENDING}, or in / for a folder."
+        )
+
+
+def _start_in_record(run: Run) -> list[dict[str, str]]:
+    """A model file of format 1 does not say what it was tuned from, but its run does."""
+    if not (start := run.record["inputs"].get("from")):
+        return []
+    if start.endswith(f"csan/starter/{MODEL}"):
+        return [{"name": "starter", "terms": STARTER_TERMS}]
+    return [{"name": Model(start, Path(start)).public_name, "terms": ""}]
 
 
 def _portable(info: ModelInfo) -> ModelInfo:

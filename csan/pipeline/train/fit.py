@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,8 @@ from csan.project.neighbours import Index
 from csan.project.run_files import MODEL, TENSORBOARD
 from csan.training.examples import Examples, Rewrite
 from csan.training.loop import Record, Trainer
-from csan.training.validation import ScoringSet, Validation
+from csan.training.new_words import start_new_words
+from csan.training.validation import PLAIN, ScoringSet, Validation
 
 _STATISTICS_IMAGES = 256
 _SHOWN = {
@@ -40,8 +42,7 @@ def fit(plan: Plan, folder: Path, home: Path, compute: Compute, tensorboard: boo
     """Train in `folder` a run that will be kept in `home`. Returns what its record gains."""
     features, rows = plan.corpus.features, list(plan.corpus.splits["train"])
     info = replace(plan.info, drafts=plan.drafts.source.record(home)) if plan.drafts else plan.info
-    index = build_index(plan.corpus, stored_index(plan.start) if plan.start else None)
-    ranks.on_first(lambda: save_index(folder, index))
+    index = cache(lambda: build_index(plan.corpus, stored_index(plan.start) if plan.start else None))
     drafts = _drafts(plan, compute, index)
     model = _first_model(plan, examples := _examples(plan, drafts))
 
@@ -67,19 +68,34 @@ def fit(plan: Plan, folder: Path, home: Path, compute: Compute, tensorboard: boo
             console.note(_epoch_line(record, trainer.epochs))
             plot(record)
 
+        start = _starting_score(plan, validation, compute)
         progress = trainer.run(on_epoch)
         result = {"best": progress.best, "seconds": round(progress.seconds, 1), "precision": compute.dtype_name}
-        if validation:
-            final = Ensemble([load_model(folder / MODEL, compute.device)], compute, index=lambda: index)
-            result["consensus"] = validation.held_out.consensus_gain(final)
+        result |= start
+    built = index()
+    ranks.on_first(lambda: save_index(folder, built))
+    if validation:
+        with features:
+            final = Ensemble([load_model(folder / MODEL, compute.device)], compute, index=built)
+            result |= validation.held_out.try_out(final)
     return result
 
 
-def _drafts(plan: Plan, compute: Compute, index: Index) -> dict[int, Drafts] | None:
+def _starting_score(plan: Plan, validation: Validation | None, compute: Compute) -> dict[str, float]:
+    if not (plan.start and validation):
+        return {}
+    info, model = load_model(plan.start.file, compute.device)
+    held_out = validation.held_out if info.drafts else replace(validation.held_out, drafts=None)
+    cider = held_out.score(Ensemble([(info, model)], compute), PLAIN)
+    console.note(f"train: the starting model's validation CIDEr is {100 * cider:.1f}.")
+    return {"start_cider": cider}
+
+
+def _drafts(plan: Plan, compute: Compute, index: Callable[[], Index]) -> dict[int, Drafts] | None:
     if not plan.drafts:
         return None
     rows = [*plan.corpus.splits["train"], *plan.corpus.splits["val"]]
-    drafts = plan.drafts.drafts(rows, compute, lambda: index)
+    drafts = plan.drafts.drafts(rows, compute, index)
     if drafts.keys().isdisjoint(plan.corpus.splits["train"]):
         example = plan.corpus.features.ids[rows[0]]
         raise CsanError(
@@ -120,10 +136,11 @@ def _first_model(plan: Plan, examples: Examples) -> TwoPass:
     weights = model.state_dict()
     for name, old in source.state_dict().items():
         if same_second or not name.startswith("second."):
-            # New words come after the old ones, and keep their fresh rows.
-            weights[name][tuple(map(slice, old.shape))].copy_(old)
+            weights[name][tuple(map(slice, old.shape))].copy_(old)  # new words come after the old ones
     if plan.options.copy_base and model.second:
         model.second.copy_from(model.base)
+    if len(info.vocabulary) < len(plan.info.vocabulary):
+        start_new_words(model, len(info.vocabulary), examples, plan.options)
     return model
 
 

@@ -1,6 +1,6 @@
 """Resolving settings against the data into everything that decides a training run. Needs no torch."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from csan.pipeline.train.vocab import Words
 from csan.project.corpus import Corpus
 from csan.project.draft_source import FILE, DraftSource
 from csan.project.models import Model, locate, require_own
-from csan.project.presets import size_defaults, training_defaults
+from csan.project.presets import FEWEST_TO_CHOOSE, size_defaults, training_defaults
 from csan.project.settings import DraftOptions, Settings, own_options
 from csan.project.train_options import KEEP, TrainOptions, in_effect
 
@@ -50,6 +50,8 @@ def make_plan(settings: Settings, corpus: Corpus) -> Plan:
 
     drafts = _drafts(settings, corpus, start)
     defaults = _defaults(settings, len(tokens), sentences, source, bool(drafts))
+    if source and len(corpus.splits["val"]) < FEWEST_TO_CHOOSE:
+        defaults["validate_every"] = max(settings.get(TrainOptions, defaults).epochs, 1)
     data, model = settings.get(DataOptions, defaults), settings.get(ModelOptions, defaults)
     options = settings.get(TrainOptions, defaults)
     _check_options(model, options, source, bool(drafts))
@@ -71,6 +73,7 @@ def make_plan(settings: Settings, corpus: Corpus) -> Plan:
     info = ModelInfo(
         model, words.vocabulary.words, features.width, data.max_length, features.extractor, fusion, resolved, *decoding
     )
+    info = replace(info, tuned_from=start.lineage()) if start else info
     return Plan(corpus, tokens, words, info, options, start, drafts, settings.compute.precision, key)
 
 
@@ -94,7 +97,7 @@ def _defaults(
 ) -> dict[str, Any]:
     """What the data, the models and the starting model choose, where the user has not."""
     fitting = int(np.percentile([len(sentence) for sentence in sentences], 99, method="higher"))
-    defaults = size_defaults(len(sentences))
+    defaults = size_defaults(len(sentences), bool(source))
     defaults["max_length"] = min(max(fitting, source.max_length if source else 1), 512)
     inherited = source.options.flat() if source else {}
     if outside_drafts and not (source and source.drafts):

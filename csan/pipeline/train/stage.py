@@ -149,6 +149,8 @@ def _inputs(folder: Path, plan: Plan, settings: Settings, only: Collection[str] 
         # So that every later command sees the photos that this one saw.
         "left_out": (sorted(set(features.ids) - set(only)) or None) if only is not None else None,
     }
+    if folders := settings.paths("data"):
+        inputs |= {"data": list(map(stored, folders)), "features": None, "captions": None}
     return {name: value for name, value in inputs.items() if value is not None}
 
 
@@ -157,6 +159,11 @@ def _conclude(run: Run) -> None:
     score = "" if best["cider"] is None else f", validation CIDEr {100 * best['cider']:.1f}"
     kept = _FUSION_NAMES.get(best["fusion"], "both passes fused")
     console.note(f"train: kept {kept} from epoch {best['epoch']}{score}, in {run.folder}.")
+    if best["cider"] is not None and best["cider"] < (start := run.record.get("start_cider", 0)):
+        console.note(
+            f"train: that is below the starting model's {100 * start:.1f}. Unless the validation photos are too few to "
+            "tell, keep that model, or try more captions or a lower --lr."
+        )
     if run.lost_self_critical():
         console.note("train: self-critical training did not raise validation CIDEr, so the earlier model stays.")
     if gain := run.record.get("consensus"):

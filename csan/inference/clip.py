@@ -1,0 +1,79 @@
+"""A transformers model that embeds photos and texts in one space, as CLIP does. None of its folder's code runs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+
+from csan import console
+from csan.data.batches import chunks, read_ahead
+from csan.device import Compute
+from csan.errors import CsanError, reason
+from csan.extract.network import quiet_transformers
+from csan.extract.photos import load_photo
+from csan.inference.hub import pretrained_arguments
+from csan.project.models import Model
+
+_PHOTOS_AT_ONCE, _TEXTS_AT_ONCE = 16, 64
+
+
+class Clip:
+    def __init__(self, model: Model, compute: Compute) -> None:
+        import transformers
+
+        self._device = compute.device
+        place, how = pretrained_arguments(model)
+        try:
+            with quiet_transformers(), torch.random.fork_rng([]):
+                self._network, report = transformers.AutoModel.from_pretrained(
+                    place, dtype=torch.float32, output_loading_info=True, **how
+                )
+                self._processor = transformers.AutoProcessor.from_pretrained(place, **how)
+        except Exception as error:  # transformers has no common error class
+            raise CsanError(f"transformers cannot load {model} ({reason(error)}). Check --clip-model.") from error
+        embeds = all(hasattr(self._network, f"get_{kind}_features") for kind in ("image", "text"))
+        if not embeds or report["missing_keys"]:
+            raise CsanError(f"{model} is not a whole model of CLIP's kind. Check --clip-model.")
+        self._network.to(self._device).eval()
+
+    @torch.no_grad()
+    def _embed(self, kind: str, inputs: Any) -> np.ndarray:
+        output = getattr(self._network, f"get_{kind}_features")(**inputs.to(self._device))
+        return F.normalize(output.pooler_output, dim=1).cpu().numpy()
+
+    def photos(self, paths: Sequence[Path]) -> np.ndarray:
+        """(photos, D), of unit length."""
+
+        def prepared(batch: Sequence[Path]) -> Any:
+            return self._processor(images=list(map(_photo, batch)), return_tensors="pt")
+
+        parts = []
+        with console.progress("Embedding photos", len(paths)) as advance:
+            for inputs in read_ahead(prepared, chunks(paths, _PHOTOS_AT_ONCE)):
+                parts.append(self._embed("image", inputs))
+                advance(len(parts[-1]))
+        return np.concatenate(parts)
+
+    def texts(self, texts: Sequence[str]) -> np.ndarray:
+        """(texts, D), of unit length. A text is cut to the length that the model reads."""
+        config, parts = self._network.config, []
+        # SigLIP reads its last position, so it needs the padding that it was trained with.
+        how = {"padding": "longest" if config.model_type == "clip" else "max_length", "truncation": True}
+        how |= {"max_length": config.text_config.max_position_embeddings}
+        with console.progress("Embedding captions", len(texts)) as advance:
+            for batch in chunks(texts, _TEXTS_AT_ONCE):
+                readable = [text.encode(errors="replace").decode() for text in batch]
+                parts.append(self._embed("text", self._processor(text=readable, return_tensors="pt", **how)))
+                advance(len(batch))
+        return np.concatenate(parts)
+
+
+def _photo(path: Path) -> Image.Image:
+    try:
+        return load_photo(path)
+    except CsanError as error:
+        raise CsanError(f"cannot read {path}: {error}. Replace it, or give the photos' folder with --images.") from None

@@ -1,0 +1,93 @@
+"""A model card: what someone who is given a model needs to know about it."""
+
+from collections.abc import Sequence
+
+from csan import __version__, console
+from csan.errors import CsanError
+from csan.metrics.diagnostics import share_inventing_people
+from csan.model_file import ModelInfo
+from csan.options import flag
+from csan.pipeline.scoring.evaluate import Evaluation, evaluate
+from csan.project.corpus import Corpus
+from csan.project.models import Model
+from csan.project.runs import Run
+from csan.project.settings import Settings
+from csan.report.tables import FORMATS, TextTable, markdown_text, metric_name
+
+_HEAD = """---
+library_name: csan
+pipeline_tag: image-to-text
+---
+
+# {name}
+
+An image captioner, trained with csan {version}. Give `--model` this folder, or its id on the Hugging Face hub:
+
+```sh
+csan caption photo.jpg --model FOLDER_OR_ID
+```
+
+It is fluent when it is wrong. Do not use it unchecked for alt text, or for decisions about people.
+"""
+
+
+def card(name: str, run: Run, info: ModelInfo, half: bool, with_index: bool) -> str:
+    """`info` is the exported model's. The card names files, but never their folders."""
+    evaluation = _evaluation(run, info)
+    tables = [_model(info, half, with_index), _terms(info)]
+    if evaluation:
+        tables += [_data(evaluation.corpus), _scores(evaluation, half)]
+    elif (cider := run.record["best"]["final"]["cider"]) is not None:
+        tables.append(TextTable("Scores", ["split", "CIDEr"], [["validation, in training", f"{100 * cider:.1f}"]], 1))
+    tables.append(TextTable("Settings", ["option", "value"], [[flag(k), str(v)] for k, v in info.training.items()], 2))
+    return _HEAD.format(name=markdown_text(name), version=__version__) + "\n" + FORMATS["markdown"][1](tables)
+
+
+def _evaluation(run: Run, info: ModelInfo) -> Evaluation | None:
+    decoding = Settings({"length_penalty": info.length_penalty, "consensus": info.consensus})
+    try:
+        return evaluate([Model.of(run)], decoding, split=None)
+    except CsanError as error:
+        console.warn(f"The card cannot describe the run's data, or score it there: {error}")
+        return None
+
+
+def _model(info: ModelInfo, half: bool, with_index: bool) -> TextTable:
+    options = info.options
+    rows = [
+        ["Networks", f"{options.base} + {options.second_pass}, width {options.width}, float{16 if half else 32}"],
+        ["Features", f"{info.extractor.name}, from {info.extractor.source or 'no weights'}"],
+        ["Vocabulary", console.count(len(info.words), "word")],
+        ["Decoding", f"Beam 3, length penalty {info.length_penalty:g}" + ", consensus" * info.consensus],
+        ["Index", "Included: the file holds the training captions word for word" if with_index else "None"],
+    ]
+    rows += [["Drafts", info.drafts["name"] or "Give them with --drafts-from"]] if info.drafts else []
+    return TextTable("Model", ["", ""], rows, 2)
+
+
+def _terms(info: ModelInfo) -> TextTable:
+    rows = [["This model", info.terms or "None stated. Those of its training data may apply."]]
+    rows += [[f"Tuned from {each['name']}", each["terms"] or "None stated"] for each in info.tuned_from]
+    return TextTable("Terms", ["model", "terms"], rows, 2)
+
+
+def _data(corpus: Corpus) -> TextTable:
+    rows = [
+        [split, f"{len(entries):,}", f"{sum(len(each.captions) for each in entries.values()):,}"]
+        for split, entries in corpus.splits.items()
+    ]
+    names: Sequence[str] = list(corpus.sets) or [path.absolute().name for path in corpus.captions]
+    return TextTable(f"Data: {', '.join(names)}", ["split", "photos", "captions"], rows, 1)
+
+
+def _scores(evaluation: Evaluation, half: bool) -> TextTable:
+    split, corpus, summary = evaluation.split, evaluation.corpus, evaluation.summary
+    references, captions = [each.captions for each in corpus.splits[split].values()], evaluation.captions["final"]
+    parts = corpus.places(split) or {split: list(range(len(captions)))}
+    rows = []
+    for name, places in parts.items():
+        scores = summary["sets"].get(name, summary["scores"])["final"]
+        invented = share_inventing_people([captions[at] for at in places], [references[at] for at in places])
+        rows.append([name, f"{len(places):,}", *(f"{100 * each:.1f}" for each in scores.values()), f"{invented:.1%}"])
+    header = ["data", "photos", *map(metric_name, summary["scores"]["final"]), "names a person where no reference does"]
+    return TextTable(f"Scores on the {split} split, x 100" + ", before rounding to float16" * half, header, rows, 1)

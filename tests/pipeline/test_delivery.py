@@ -1,0 +1,96 @@
+"""Where captions go: files that resume, and sidecars."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from csan import Caption
+from csan.inference.photos import PhotoCaptioner
+from csan.outputs import claim
+from csan.pipeline.caption.writers import as_sentence
+from tests.pipeline.test_caption import PHOTO, with_words
+
+
+@pytest.mark.parametrize(
+    ("text", "sentence"),
+    [
+        ("a dog", "A dog."),
+        ("élan in the USA", "Élan in the USA."),
+        ("is it?", "Is it?"),
+        ('"stop" it says', '"Stop" it says.'),
+        ("2 dogs", "2 dogs."),
+        ("一只狗", "一只狗。"),
+    ],
+)
+def test_sentence_case(text, sentence):
+    assert as_sentence(Caption(text, "", 0)) == Caption(sentence, "", 0)
+
+
+def test_a_stopped_job_goes_on_but_not_for_a_changed_photo(csan, album, monkeypatch):
+    generate, calls = PhotoCaptioner._generate, []
+
+    def stopping(self, batch, *more):
+        calls.append(len(batch))
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return generate(self, batch, *more)
+
+    monkeypatch.setattr(PhotoCaptioner, "_generate", stopping)
+    command = ("caption", "images", "--output", "out.json", "--precision", "float32")
+    assert csan.attempt(*command).status == 130
+    assert not Path("out.json").exists()
+    shutil.copy("images/scene-059.png", "images/scene-000.png")
+    assert "31 of 60 photos done" in csan(*command).err
+    assert sum(calls[3:]) == 29
+    whole = csan("caption", "images", "--json", "--precision", "float32").json
+    assert json.loads(Path("out.json").read_bytes()) == [pytest.approx(each, abs=1e-3) for each in whole]
+    assert not list(Path().glob(".out*"))
+
+
+def test_an_output_is_locked_is_never_an_input_and_survives_a_failure(csan, album):
+    with claim(Path("out.json")):
+        assert "Another csan command" in csan.error("caption", PHOTO, "--output", "out.json")
+    assert "inputs" in csan.error("caption", PHOTO, "--output", "captions.csv", "--overwrite")
+    assert "inputs" in csan.error("caption", PHOTO, "--output", PHOTO, "--format", "json", "--overwrite")
+    Path("good.json").write_text("mine"), Path("bad").mkdir(), Path("bad/a.jpg").write_text("no photo")
+    assert "not written" in csan.error("caption", "bad", "--output", "good.json", "--overwrite")
+    assert Path("good.json").read_text() == "mine"
+
+
+def test_a_text_sidecar_is_replaced_only_with_overwrite(csan, album):
+    (sidecar := Path(PHOTO).with_suffix(".txt")).write_text("mine")
+    assert "--overwrite" in csan("caption", PHOTO, "--format", "sidecar").err
+    assert sidecar.read_text() == "mine"
+    csan("caption", PHOTO, "--format", "sidecar", "--overwrite", "--sentence-case")
+    assert sidecar.read_text() == csan("caption", PHOTO).out.strip().capitalize() + ".\n"
+
+
+def exiftool(*arguments):
+    if not shutil.which("exiftool"):
+        pytest.skip("needs exiftool")
+    return subprocess.run(["exiftool", *map(str, arguments)], capture_output=True, check=True).stdout
+
+
+def test_exiftool_reads_xmp_sidecars_whose_other_metadata_stays(csan, album):
+    photo, sidecar, model = Path(PHOTO).read_bytes(), Path(PHOTO).with_suffix(".xmp"), with_words("<é&{}>".format)
+
+    def tags():
+        return json.loads(exiftool("-json", "-XMP:all", sidecar))[0]
+
+    csan("caption", PHOTO, "--format", "xmp", *model)
+    assert tags()["Description"] == csan("caption", PHOTO, *model).out.strip()
+    assert b"Warning" not in exiftool("-validate", "-warning", sidecar)
+    exiftool("-overwrite_original", "-Rating=4", "-Subject=holiday", "-XMP-dc:Description-de=Stern", sidecar)
+    before = tags()
+    csan("caption", PHOTO, "--format", "xmp")
+    assert tags() == before
+    csan("caption", PHOTO, "--format", "xmp", "--overwrite")
+    assert tags() == before | {"Description": csan("caption", PHOTO).out.strip()}
+    assert Path(PHOTO).read_bytes() == photo
+
+    sidecar.write_text("<not xmp")
+    assert "left out" in csan.error("caption", PHOTO, "--format", "xmp", "--overwrite")
+    assert sidecar.read_text() == "<not xmp"

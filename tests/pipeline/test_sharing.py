@@ -1,0 +1,54 @@
+"""Exporting a folder, and fine-tuning from it."""
+
+from pathlib import Path
+
+import numpy as np
+
+from csan import Features
+from csan.model_file import read_info
+from tests.toys import QUICK, write_features
+
+
+def test_a_folder_has_a_card_loads_and_passes_its_terms_on(csan, toy):
+    csan("train", *QUICK, "--second-pass", "none", "--run", "first")
+    csan("export", "pets/", "--terms", "Research <only>")
+    scores = csan("evaluate", "--json").json
+    assert csan("evaluate", "--model", "pets", "--json").json == scores
+    card = Path("pets/README.md").read_text()
+    assert f"| {100 * scores['final']['CIDEr']:.1f} | 0.0% |" in card
+    assert "captions.csv" in card and "| --width | 32 |" in card and str(Path.cwd()) not in card
+
+    csan("train", "--from", Path("pets").absolute(), "--epochs", 1, "--run", "second")
+    csan("export", "tuned/")
+    assert "| Tuned from pets | Research \\<only\\> |" in Path("tuned/README.md").read_text()
+
+
+def test_export_refuses_other_endings_and_loses_no_file(csan, toy):
+    csan("train", *QUICK, "--second-pass", "none", "--run", "first")
+    assert "does not write .onnx" in csan.error("export", "model.onnx")
+    assert "another use" in csan.error("export", "first/", "--overwrite")
+    Path("mine").mkdir(), Path("mine/README.md").write_text("mine")
+    assert "already exists" in csan.error("export", "mine")
+    assert [(path.name, path.read_text()) for path in Path("mine").iterdir()] == [("README.md", "mine")]
+    csan("export", "no-ending")
+    assert read_info(Path("no-ending")).words
+
+
+def test_a_few_corrections_teach_a_new_word_and_the_old_ones_stay(csan, toy):
+    csan("train", *QUICK, "--epochs", 14, "--second-pass", "none", "--run", "first")
+    before = {each["image"]: each["caption"] for each in csan("caption", "--features", "feats.h5", "--json").json}
+    striped = [name for name, caption in before.items() if "grey horse" in caption]
+    others = [name for name in before if name not in striped]
+    chosen, features = [*striped[:2], *others[:14]], Features("feats.h5")
+    write_features("few.h5", {name: features[name] for name in chosen})
+    rows = [f"{name},{before[name].replace('grey horse', 'grey zebra')},train" for name in chosen]
+    rows[-2:] = [row.replace(",train", ",val") for row in rows[-2:]]
+    Path("few.csv").write_text("\n".join(["image,caption,split", *rows]))
+    said = csan("train", "--from", "first", "--features", "few.h5", "--captions", "few.csv", "--epochs", 3).err
+    assert "starting model's validation CIDEr" in said and "Warning" not in said
+    after = {each["image"]: each["caption"] for each in csan("caption", "--features", "feats.h5", "--json").json}
+    assert all("zebra" in after[name] for name in striped[:2])
+    assert np.mean([after[name].split()[1:3] == before[name].split()[1:3] for name in others]) > 0.85
+
+    said = csan("train", "--from", "first", "--captions", "captions.csv", "--epochs", 1, "--lr", 1).err
+    assert "below the starting model's" in said
