@@ -10,7 +10,7 @@ from csan.data.fingerprint import Fingerprint
 from csan.pipeline.experiments.study_file import read_study
 from csan.report.tables import TextTable, comma_separated, latex, markdown
 from csan.training.validation import Validation
-from tests.toys import write_features
+from tests.toys import write_features, write_toy
 
 STUDY = """
 seeds = [0, 1]
@@ -121,7 +121,8 @@ def test_rows_that_differ_are_different_runs_or_are_named_as_one(csan, toy):
     assert "'refiner_layers 1' and 'refiner_layers 2' are one result" in csan("study", "s.toml").err
 
 
-def test_a_row_s_gain_over_another_is_what_compare_gives(csan, toy):
+def test_a_row_s_gain_over_another_is_what_compare_gives(csan):
+    write_toy(Path(), 320)  # enough for an interval
     one_table("{ label = 'short' }, { label = 'long', epochs = 12, lr = 0.05, against = 'short' }")
     _, row = csv.DictReader(csan("study", "s.toml", "--format", "csv").out.splitlines())
     runs = sorted(Path("runs").glob("b*"), key=lambda run: len((run / "log.jsonl").read_bytes()))

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from csan import console, ranks
-from csan.data.feature_file import FeatureFile
 from csan.errors import CsanError, unknown
 from csan.extract.choice import inherit
 from csan.extract.options import ExtractOptions
@@ -16,14 +16,14 @@ from csan.pipeline.experiments.study_table import Outcome, cells, header
 from csan.pipeline.scoring.evaluate import evaluate
 from csan.pipeline.train.plan import make_plan
 from csan.pipeline.train.stage import default_folder, train
-from csan.project.corpus import DEFAULT_FEATURES, load_corpus
+from csan.project.corpus import load_corpus, set_name
 from csan.project.models import Model
 from csan.project.runs import RECORD, Run
 from csan.project.settings import Settings
 from csan.report.tables import FORMATS, TextTable
 
 # All that a study takes from outside its file, so that a csan.toml cannot change its results.
-_OUTSIDE = ("features", "captions", "splits", "device", "precision")
+_OUTSIDE = ("data", "features", "captions", "splits", "device", "precision")
 
 
 def run_study(
@@ -42,7 +42,7 @@ def run_study(
         if wanted not in (names := [table.name for table in tables]):
             raise unknown("table", wanted, names)
     study = _Study(tables, {key: settings.values[key] for key in _OUTSIDE if key in settings.values}, cached)
-    tables = [table for table in tables if not only or table.name in only]
+    tables = [study.with_sets(table) for table in tables if not only or table.name in only]
     for table in tables:
         for row in table.rows:
             study.check_extractor(row)
@@ -68,11 +68,16 @@ class _Study:
     def values(self, row: Row) -> dict[str, Any]:
         return row.settings | {key: value for key, value in self.outside.items() if key not in row.pinned}
 
+    def with_sets(self, table: Table) -> Table:
+        by_row = [Settings(self.values(row)).paths("data") for row in table.rows]
+        names = [set_name(folder) for folders in by_row if len(folders) > 1 for folder in folders]
+        return replace(table, sets=tuple(dict.fromkeys(names))) if "cider" in table.metrics else table
+
     def check_extractor(self, row: Row) -> None:
         """A study extracts nothing, so a row's extractor options must describe the features that it is given."""
         settings = Settings(self.values(row))
         if (options := settings.get(ExtractOptions)) != ExtractOptions():
-            features = FeatureFile(settings.path("features") or DEFAULT_FEATURES)
+            features = load_corpus(settings, quiet=True).features
             try:
                 inherit(features.extractor, options, features.path)
             except CsanError as error:
@@ -95,16 +100,19 @@ class _Study:
                 console.warn(
                     f"Rows '{twin}' and '{row.label}' are one result: these models have no use for what differs."
                 )
-        rivals = {other.label: other for other in self._rows_before(row) if other.label in row.against}
-        return cells(
-            table, row, outcomes, {label: (other, self._outcomes(table, other)) for label, other in rivals.items()}
-        )
+        rivals = {other.label: (own, other) for own, other in self._rows_before(row) if other.label in row.against}
+        theirs = {
+            label: (other, self._outcomes(replace(table, seeds=own.seeds), other))
+            for label, (own, other) in rivals.items()
+        }
+        return cells(table, row, outcomes, theirs)
 
-    def _rows_before(self, row: Row) -> Iterator[Row]:
-        for other in (each for table in self.tables for each in table.rows):
-            if other is row:
-                return
-            yield other
+    def _rows_before(self, row: Row) -> Iterator[tuple[Table, Row]]:
+        for table in self.tables:
+            for other in table.rows:
+                if other is row:
+                    return
+                yield table, other
 
     def _run(self, row: Row, seed: int) -> Run | None:
         """The row's finished run. With `cached`, None in place of training it."""

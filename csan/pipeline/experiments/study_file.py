@@ -40,6 +40,7 @@ class Table:
     seeds: list[int]
     split: str
     metrics: tuple[str, ...]
+    sets: tuple[str, ...] = ()  # the data sets that its rows train on together, each with a column of its own
 
 
 def read_study(path: Path) -> list[Table]:

@@ -43,7 +43,7 @@ def _rivals(table: Table) -> list[str]:
 
 
 def header(table: Table) -> list[str]:
-    scores = list(map(metric_name, _keys(table)))
+    scores = [*map(metric_name, _keys(table)), *(f"CIDEr on {name}" for name in table.sets)]
     gains = [f"CIDEr over {rival}" for rival in _rivals(table)] or ["CIDEr over its base"]
     return ["model", "extractor", "training", "weights (M)", "seeds", *scores, *gains, "bad endings (%)"]
 
@@ -59,6 +59,9 @@ def cells(
     weights = row.ensemble * count_weights(run.model(), "base." if row.show == "base" else "")
     model = ["", "", ""] if row.show == "draft" else [_extractor(info.extractor), regime, f"{weights / 1e6:.1f}"]
     scores = [_spread([each["scores"][row.show].get(key) for each in summaries]) for key in _keys(table)]
+    for name in table.sets:
+        own = [each["sets"][name][row.show].get("CIDEr") for each in summaries if name in each["sets"]]
+        scores.append(_spread(own) if own else "")
 
     gains, rewritten = [], row.show == "final" and info.options.second_pass != "none" and "cider" in table.metrics
     for rival in _rivals(table) or ["base"]:
@@ -91,7 +94,8 @@ def _gain(row: Row, ours: list[Outcome], rival: str, role: str, theirs: list[Out
         return Scores(len(entries), {"CIDEr": float(np.mean(seeds))}, {"CIDEr": np.mean(seeds, 0)})
 
     gap = paired_difference(mean(theirs, role), mean(ours, row.show))["CIDEr"]
-    return f"{100 * gap['difference']:+.1f} ({100 * gap['low']:+.1f} to {100 * gap['high']:+.1f})"
+    interval = "" if gap["p"] is None else f" ({100 * gap['low']:+z.1f} to {100 * gap['high']:+z.1f})"
+    return f"{100 * gap['difference']:+z.1f}{interval}"
 
 
 def _regime(runs: list[Run], show: str) -> str:
