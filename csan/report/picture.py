@@ -14,7 +14,7 @@ from PIL import Image, ImageFilter
 from csan.console import plain
 
 _ACROSS, _PANEL_PIXELS, _LINES = 6, 200, 4
-_DIMMEST = 0.5
+_DIMMEST = 0.6
 _DRAFT, _PHOTO, _QUIET = "#c2570c", "#1f5fd6", "#555555"
 
 
@@ -97,7 +97,7 @@ def _lit(small: Image.Image, word: Word, explanation: Explanation) -> np.ndarray
     heat = attention_map(explanation.boxes, word.regions, explanation.photo.size, small.size)
     soft = Image.fromarray((255 * heat).astype(np.uint8)).filter(ImageFilter.GaussianBlur(small.width / 30))
     light = np.asarray(soft, np.float32)
-    light /= max(float(light.max()), 1)
+    light = np.sqrt(light / max(float(light.max()), 1))  # or one bright cell leaves all the rest at the dimmest
     return (np.asarray(small) * (_DIMMEST + (1 - _DIMMEST) * light)[..., None]).astype(np.uint8)
 
 

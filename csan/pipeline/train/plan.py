@@ -100,13 +100,16 @@ def _defaults(
     defaults = size_defaults(len(sentences), bool(source))
     defaults["max_length"] = min(max(fitting, source.max_length if source else 1), 512)
     inherited = source.options.flat() if source else {}
+    asked = settings.get(TrainOptions)
+    if inherited.get("second_pass") == "none" and (asked.freeze_base or asked.copy_base):
+        del inherited["second_pass"]  # both ask for one
     if outside_drafts and not (source and source.drafts):
         inherited |= {"second_pass": "csan-copy", "copy_base": bool(source)}
     base, second = settings.get(ModelOptions, defaults | inherited).specs
     defaults |= {**second.defaults, **base.defaults, **inherited}
 
     width, batch_size = settings.get(ModelOptions, defaults).width, settings.get(TrainOptions, defaults).batch_size
-    frozen = settings.get(TrainOptions).freeze_base
+    frozen = asked.freeze_base
     training = training_defaults(images, width, batch_size, bool(source) and not frozen)
     training["lr"] = round(training["lr"] * min(second.rate_scale, 1 if frozen else base.rate_scale), 6)
     return training | defaults
