@@ -184,7 +184,7 @@ def _draft_source(stored: Any) -> dict[str, str] | None:
 def checked_calibrations(stored: Any) -> dict[str, Any]:
     """Raises the error that their wrong shape causes."""
     for each in stored.values():
-        if len(each) != 3 or not np.isfinite([*each["weights"], each["bias"], each["familiar"]]).reshape(6).all():
+        if len(each) != 3 or not np.isfinite([*each["weights"], each["bias"], each["familiar"]]).reshape(8).all():
             raise ValueError("its calibration of confidence is not one that csan describes")
     return dict(stored)
 

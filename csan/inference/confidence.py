@@ -6,13 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from csan.inference.consensus import agreement
+from csan.inference.consensus import Jury
 from csan.inference.generation import Generation
 from csan.project.neighbours import Index
 
 # The ways of captioning, each with a calibration of its own. Consensus chooses for agreement, and so inflates it.
 ALONE, INDEXED, CONSENSUS = "alone", "indexed", "consensus"
 FEWEST_IMAGES = 100  # to calibrate on
+_TEMPERATURE = 0.1  # lower than consensus's, as validation chose
 _RIDGE = 0.05
 _UNFAMILIAR = 5  # the percentile of the validation photos' nearest cosines below which confidence falls away
 _FALL = 6
@@ -23,18 +24,21 @@ def way(has_index: bool, consensus: bool) -> str:
 
 
 def signals(generations: Sequence[Generation], index: Index | None, photos: np.ndarray) -> np.ndarray:
-    """(captions, 4): the log-probability, whole and a word; agreement with the neighbours; the nearest's cosine.
-
-    photos: (B, D) from `whole_photo`. The last two are 0 without an index.
+    """(captions, 6): the log-probability, whole and a word; the neighbours' agreement, support and crowding; and the
+    nearest one's cosine. The last four are 0 without an index. photos: (B, D) from `whole_photo`.
     """
-    tokens, sizes = [each.tokens for each in generations], [len(each.tokens) for each in generations]
+    tokens = [each.tokens for each in generations]
     log_probs = np.concatenate([each.log_probs for each in generations]).clip(min=-1e3)
     lengths = np.array([len(caption) + 1 for each in tokens for caption in each])
-    agreed = nearest = np.zeros(len(lengths))
+    similar = [np.zeros(len(lengths))] * 4
     if index:
-        agreed = np.sqrt(np.concatenate(agreement(index, photos, tokens)))
-        nearest = np.repeat([cosines[0] for _, cosines in index.nearest(photos, 1, copies=True)], sizes)
-    return np.stack([log_probs, log_probs / lengths, agreed, nearest], 1)
+        jury, nearest = (
+            Jury(index, photos, tokens),
+            [cosines[0] for _, cosines in index.nearest(photos, 1, copies=True)],
+        )
+        similar = [np.sqrt(jury.agreement(_TEMPERATURE)), jury.support(_TEMPERATURE), jury.crowding()]
+        similar.append(np.repeat(nearest, list(map(len, tokens))))
+    return np.stack([log_probs, log_probs / lengths, *similar], 1)
 
 
 @dataclass(frozen=True)
@@ -47,24 +51,24 @@ class Calibration:
 
     @classmethod
     def fit(cls, found: np.ndarray, ciders: np.ndarray) -> Self:
-        """found: (captions, 4) from `signals`; ciders: (captions,)."""
+        """found: (captions, 6) from `signals`; ciders: (captions,)."""
         ranks = (np.sign(ciders[:, None] - ciders).mean(1) + 1) / 2
         mean, spread = found.mean(0), found.std(0).clip(min=1e-3)
         x = (found - mean) / spread
         weights = np.linalg.solve(x.T @ x + _RIDGE * len(x) * np.eye(x.shape[1]), x.T @ (ranks - 0.5)) / spread
-        return cls(weights.tolist(), float(0.5 - mean @ weights), float(np.percentile(found[:, 3], _UNFAMILIAR)))
+        return cls(weights.tolist(), float(0.5 - mean @ weights), float(np.percentile(found[:, -1], _UNFAMILIAR)))
 
     def confidences(self, found: np.ndarray) -> np.ndarray:
         # A sigmoid with the line's slope at one half: it keeps the order where the line leaves 0 to 1.
         estimate = (1 + np.tanh(2 * (found @ self.weights + self.bias - 0.5))) / 2
-        return estimate * (found[:, 3] / self.familiar).clip(0, 1) ** _FALL if self.familiar > 0 else estimate
+        return estimate * (found[:, -1] / self.familiar).clip(0, 1) ** _FALL if self.familiar > 0 else estimate
 
 
 # For a model without a calibration of its own. Fitted as `train` does, for a BUTD on 400 COCO photos.
 _USUAL = {
-    ALONE: Calibration((0.0, 0.5, 0.0, 0.0), 1.0),
-    INDEXED: Calibration((0.0, 0.3, 0.3, 0.0), 0.5),
-    CONSENSUS: Calibration((0.0, 0.3, 0.3, 0.0), 0.5),
+    ALONE: Calibration((0.038, 0.266, 0.0, 0.0, 0.0, 0.0), 1.054),
+    INDEXED: Calibration((0.018, 0.242, 0.256, 0.286, -0.425, 0.415), 0.526),
+    CONSENSUS: Calibration((0.009, 0.297, 0.220, 0.481, -0.305, 0.246), 0.495),
 }
 
 

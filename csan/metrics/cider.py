@@ -36,8 +36,11 @@ def _once_an_image(references: Grams, image: np.ndarray) -> np.ndarray:
     return references.gram[distinct(pair_keys(references.gram, image[references.sentence]))[1]]
 
 
-def cider(overlap: Overlap, frequencies: Frequencies | None = None) -> np.ndarray:
-    """Each candidate's score. The frequencies come from the references being scored, unless given."""
+def cider(overlap: Overlap, frequencies: Frequencies | None = None, weights: np.ndarray | None = None) -> np.ndarray:
+    """Each candidate's score. The frequencies come from the references being scored, unless given.
+
+    weights: (references,), for a weighted mean over each image's.
+    """
     candidates, references = overlap.candidates, overlap.references
     if frequencies is None:
         seen = _once_an_image(references, overlap.reference_image)
@@ -55,4 +58,5 @@ def cider(overlap: Overlap, frequencies: Frequencies | None = None) -> np.ndarra
 
     # The official scorer measures length in bigrams, which differs only for an empty sentence.
     gap = (candidates.lengths[ours] - 1).clip(min=0) - (references.lengths[others] - 1).clip(min=0)
-    return 10 * np.bincount(ours, similarity * np.exp(-(gap**2) / (2 * SIGMA**2))) / np.bincount(ours)
+    share = np.ones(len(ours)) if weights is None else weights[others]
+    return 10 * np.bincount(ours, share * similarity * np.exp(-(gap**2) / (2 * SIGMA**2))) / np.bincount(ours, share)
