@@ -12,12 +12,12 @@ from tests.toys import QUICK, write_toy
 
 def test_a_calibration_estimates_the_share_of_worse_captions_and_doubts_a_strange_photo():
     chance = np.random.default_rng(0)
-    signals = chance.uniform(0.4, 0.9, (400, 4))
+    signals = chance.uniform(0.4, 0.9, (400, 6))
     ciders = (signals[:, 2] + chance.normal(0, 0.05, 400)) ** 3
     fitted = Calibration.fit(signals[:200], ciders[:200])
     confidences, ranks = fitted.confidences(signals[200:]), ciders[200:].argsort().argsort() / 200
     assert np.abs(confidences - ranks).mean() < 0.12
-    assert fitted.confidences(np.array([[0.9, 0.9, 0.9, 0.2]])) < np.percentile(confidences, 5)
+    assert fitted.confidences(np.array([[0.9] * 5 + [0.2]])) < np.percentile(confidences, 5)
 
 
 def test_it_is_the_same_in_json_csv_and_python(csan, album):
