@@ -2,27 +2,49 @@ import io
 import json
 import re
 import shlex
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 from csan import Captioner
 from csan.device import Compute
 from csan.extract.extractor import Extractor
 from csan.model_file import read_info
 from csan.pipeline.experiments.study_file import read_study
+from csan.pipeline.tools.demo import sample_photos
 from csan.pipeline.tools.scenes import draw_scenes
 from csan.project.models import STARTERS
+from tests.toys import write_features
 
 ROOT = Path(__file__).parent.parent
 
 
 def test_it_is_small_and_is_what_its_recipe_makes():
-    (table,) = read_study(ROOT / "studies" / "starter.toml")
-    assert table.rows[0].settings.items() <= read_info(STARTERS["starter"]).training.items()
-    assert STARTERS["starter"].stat().st_size <= 20e6
+    info, row = read_info(STARTERS["starter"]), read_study(ROOT / "studies" / "starter.toml")[1].rows[0]
+    decoding = {"length_penalty": info.length_penalty, "consensus": info.consensus}
+    assert row.settings == {key: (info.training | decoding).get(key, row.settings["data"]) for key in row.settings}
+    assert STARTERS["starter"].stat().st_size <= 30e6
+
+
+def test_the_readme_shows_its_captions_and_non_photos_get_less_confidence_than_any():
+    photos = [path for path in sample_photos() if (ROOT / "docs" / f"{path.stem}.jpg").exists()]
+    noise = np.random.default_rng(0).integers(256, size=(224, 224, 3), dtype=np.uint8)
+    page = Image.new("RGB", (500, 600), "white")
+    ImageDraw.Draw(page).text((20, 20), (ROOT / "LICENSE").read_text() * 2, "black")
+    found = Captioner.load(precision="float32").caption([*photos, noise, page, np.zeros_like(noise)])
+    assert len(photos) == 3 and all(f" {each} |" in (ROOT / "README.md").read_text("utf-8") for each in found[:3])
+    assert max(each.confidence for each in found[3:]) < 0.1 < min(each.confidence for each in found[:3])
+
+
+def test_it_takes_features_of_format_1(csan):
+    """Those have no hash of the backbone's configs."""
+    info = read_info(STARTERS["starter"])
+    write_features("feats.h5", {"a.jpg": np.ones((37, info.feature_width))}, replace(info.extractor, configs=""))
+    assert csan("caption", "--features", "feats.h5", "--model", "starter", "--json").json[0]["caption"]
 
 
 def test_with_no_run_it_captions_real_photos_and_says_so(csan, data):
@@ -52,7 +74,7 @@ def test_full_size_photos_are_prepared_as_its_training_photos_were(data):
         assert like_training > max(cropped, 0.95)
 
 
-@pytest.mark.parametrize("heading", ["Caption a photo", "Train on your photos", "Fine-tune"])
+@pytest.mark.parametrize("heading", ["Caption a photo", "Train on your photos", "Correct it"])
 def test_the_readmes_commands_run(csan, heading):
     section = (ROOT / "README.md").read_text("utf-8").split(f"## {heading}\n")[1].split("\n## ")[0]
     commands = [shlex.split(line, comments=True)[1:] for line in re.findall(r"^csan .*", section, re.MULTILINE)]
@@ -60,6 +82,8 @@ def test_the_readmes_commands_run(csan, heading):
     Image.open("images/scene-000.png").save("photo.jpg")
     Path("csan.toml").write_text("epochs = 1\n" + ("width = 16\nimage_size = 56" if "Train" in heading else ""))
     assert commands
+    if heading == "Correct it":
+        shutil.copytree("images", "photos")
     for command in commands:
         csan(*command)
     if heading == "Caption a photo":

@@ -96,7 +96,7 @@ def locate(name: str | Path | None) -> Model:
     if name is None:
         if _has_a_run():
             return Model.of(find_run(None))
-        console.note("No run in this folder, so using the starter model. It knows mostly people and dogs.")
+        console.note("No run in this folder, so using the starter model.")
         return _starter("starter")
     path, text = user_path(name), str(name)
     if text and path.is_dir():

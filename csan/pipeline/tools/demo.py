@@ -19,7 +19,7 @@ from csan.project.models import locate
 from csan.project.settings import Settings
 
 SCENES = 300
-_PHOTOS = ("camera.png", "motorcycle_left.png", "chelsea.png")
+_PHOTOS = ("camera.png", "motorcycle_left.png", "chelsea.png", "coffee.png")
 _MARK = "README.txt"
 _ABOUT = b"`csan demo` drew these scenes and generated their captions. Delete the folder whenever you like.\n"
 _RECIPE = {"extractor": "grid", "image_size": SIZE, "regions": "16", "width": 64, "epochs": 15, "validate_every": 5}
@@ -46,7 +46,7 @@ def first_captions(folder: Path, machine: Settings) -> list[Captioned]:
     for source in sample_photos():
         photos.append(folder / "photos" / source.name)
         write_bytes(photos[-1], source.read_bytes())
-    console.note("demo: captioning real photos with the starter model. It knows mostly people and dogs.")
+    console.note("demo: captioning real photos with the starter model.")
     return list(caption_photos(photos, [locate("starter")], ExtractOptions(), machine, []))
 
 
