@@ -51,8 +51,10 @@ class ModelInfo:
 
     def decoding(self, options: DecodeOptions) -> DecodeOptions:
         """`options`, with this model's defaults where they have no choice of their own."""
-        unset = [name for name in ("length_penalty", "consensus") if getattr(options, name) is None]
-        return replace(options, **{name: getattr(self, name) for name in unset})
+        # Consensus would overrule a request for a greedy, sampled or diverse caption.
+        searches = options.beam_size > 1 and options.beam_groups == 1 and not options.temperature
+        own: dict[str, Any] = {"length_penalty": self.length_penalty, "consensus": self.consensus and searches}
+        return replace(options, **{name: value for name, value in own.items() if getattr(options, name) is None})
 
     @property
     def vocabulary(self) -> Vocabulary:

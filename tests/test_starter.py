@@ -90,3 +90,15 @@ def test_the_readmes_commands_run(csan, heading):
         assert (
             Captioner.load().caption("photo.jpg").caption == json.loads(csan(*commands[0], "--json").out)[0]["caption"]
         )
+
+
+def test_its_consensus_gives_way_to_greedy_decoding_and_its_training_photos_are_known(csan, data):
+    Path("images").mkdir()
+    names = (data / "flickr8k" / "Flickr_8k.trainImages.txt").read_text().split()[:4]
+    for name in names:
+        shutil.copy(data / "flickr8k" / "images" / name, "images")
+    Path("captions.csv").write_text("image,caption,split\n" + "".join(f"{name},a photo,test\n" for name in names))
+    csan("extract", "images", "feats.h5", "--like", "starter")
+    assert "trained on 4 of these 4" in csan("evaluate", "--model", "starter").err
+    greedy = csan("caption", "--features", "feats.h5", "--beam-size", 1, "--json", "--precision", "float32").json
+    assert [each["caption"] for each in greedy] == [each["draft"] for each in greedy]

@@ -18,7 +18,7 @@ class Jury:
 
     def __init__(self, index: Index, photos: np.ndarray, candidates: Sequence[Sequence[Tokens]]) -> None:
         """photos: (B, D)."""
-        references, cosines = [], []
+        references, cosines = [], list[float]()
         for nearest, own in index.nearest(photos, NEIGHBOURS):
             pairs = [
                 (word_ids(text), cosine) for at, cosine in zip(nearest, own, strict=True) for text in index.captions(at)

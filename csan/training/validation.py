@@ -20,7 +20,6 @@ from csan.models.options import DecodeOptions
 from csan.models.two_pass import TwoPass
 
 _SAMPLE = 500
-PLAIN = DecodeOptions(consensus=False)  # whatever default a starting model had: the index is not built yet
 
 
 @dataclass(frozen=True)
@@ -79,17 +78,17 @@ class Validation:
     ) -> tuple[dict[float, float], dict[str, float]]:
         """CIDEr for the base and for each fusion; and figures about the drafts, for the log."""
         models, notes = Ensemble([(info, model)], compute), {}
-        scores = dict(self._base_score) or {1.0: self.held_out.score(models, replace(PLAIN, fusion=1.0))}
+        scores = dict(self._base_score) or {1.0: self.held_out.score(models, DecodeOptions(fusion=1.0))}
         if self.frozen_base:
             self._base_score.update(scores)
         generated = None
         for fusion in (each for each in self.fusions if each < 1):
-            generated = self.held_out.generate(models, replace(PLAIN, fusion=fusion))
+            generated = self.held_out.generate(models, DecodeOptions(fusion=fusion))
             scores[fusion] = self.held_out.cider([each.tokens[0] for each in generated])
         if generated:
             drafts = [tokenize(each.draft) for each in generated]
             same = sum(draft == each.tokens[0] for draft, each in zip(drafts, generated, strict=True))
             notes = {"draft_cider_val": self.held_out.cider(drafts), "same_as_draft": same / len(generated)}
             if self.held_out.drafts is None:
-                notes["draft_cider_train"] = self.seen.score(models, replace(PLAIN, beam_size=1, fusion=1.0))
+                notes["draft_cider_train"] = self.seen.score(models, DecodeOptions(beam_size=1, fusion=1.0))
         return scores, notes

@@ -69,9 +69,10 @@ def make_plan(settings: Settings, corpus: Corpus) -> Plan:
     key |= {"drafts": drafts.key([*corpus.splits["train"], *corpus.splits["val"]])} if drafts else {}
     # With no validation split to choose on, the mean of both passes is the safest guess.
     fusion = 1.0 if model.second_pass == "none" else 0.0 if options.keep == "second" else 0.5
-    features, decoding = corpus.features, (source.length_penalty, source.consensus) if source else (0.0, False)
+    # Consensus is not passed on: the starting model's captions would outvote a few corrections.
+    features, penalty = corpus.features, source.length_penalty if source else 0.0
     info = ModelInfo(
-        model, words.vocabulary.words, features.width, data.max_length, features.extractor, fusion, resolved, *decoding
+        model, words.vocabulary.words, features.width, data.max_length, features.extractor, fusion, resolved, penalty
     )
     info = replace(info, tuned_from=start.lineage()) if start else info
     return Plan(corpus, tokens, words, info, options, start, drafts, settings.compute.precision, key)
