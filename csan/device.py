@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import torch
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
+_COMPUTE_BOUND = ("cpu",)
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,11 @@ def prefer_huge_pages() -> None:
     that is a fifth of its time."""
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
+def launch_bound(device: "torch.device") -> bool:
+    """Whether starting an operation costs more than doing it, so that fewer and larger ones are worth some padding."""
+    return device.type not in _COMPUTE_BOUND
 
 
 def has_bfloat16(device: "torch.device") -> bool:

@@ -9,7 +9,7 @@ from csan import ranks
 from csan.data.feature_file import FeatureFile
 from csan.data.vocabulary import EOS
 from csan.device import Compute
-from csan.models import search
+from csan.models import rollout
 from csan.models.options import ModelOptions
 from csan.models.two_pass import TwoPass
 from csan.project.train_options import TrainOptions
@@ -33,7 +33,7 @@ def gradients():
             model = TwoPass(ModelOptions(width=8, dropout=0, context_dropout=0), 9, 8, 3).double()
             model.second.output.weight.data *= 30
             # Processes draw different samples, so here a "sample" is the second-best word.
-            with mock.patch.object(search, "draw", lambda odds: odds.topk(2).indices[:, 1]):
+            with mock.patch.object(rollout, "draw", lambda odds: odds.topk(2).indices[:, 1]):
                 update.backward(
                     model,
                     examples.load(indices, compute.device),

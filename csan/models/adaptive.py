@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from csan.models.attention import Keys, mix, weigh
 from csan.models.decoder import Base, Memory, Projected, State, Step
-from csan.models.layers import StepLinear, lstm
+from csan.models.layers import StepLinear
+from csan.models.lstm import lstm
 from csan.models.options import ModelOptions
 from csan.models.rows import Rows
 
@@ -41,7 +42,7 @@ class Adaptive(Base):
 
     def step(self, inputs: Tensor, state: State, memory: Memory, rows: Rows) -> Step:
         assert memory.regions is not None
-        values, keys, mask = memory.regions
+        values, keys, mask, _ = memory.regions
         h, c = state
         gates, sentinel_gate = (inputs + self.gates_state(h)).split([4 * self.width, self.width], 1)
         h, c = lstm(gates, c)

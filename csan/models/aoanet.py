@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from csan.models.attention import Keys
 from csan.models.decoder import Base, Memory, Projected, State, Step, masked_mean
-from csan.models.layers import Dropout, StepLinear, lstm
+from csan.models.layers import Dropout, StepLinear
+from csan.models.lstm import lstm
 from csan.models.options import AOANET_HEADS, ModelOptions
 from csan.models.rows import Rows
 

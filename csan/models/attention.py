@@ -1,11 +1,12 @@
 """Additive attention, and the paper's Attention-Aware block. Numbers in brackets are its equations."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from csan.models.attention_steps import Shared
 from csan.models.layers import StepLinear, compute_dtype
 from csan.models.rows import Rows
 
@@ -16,25 +17,7 @@ class Keys(NamedTuple):
     values: Tensor  # (B, N, d)
     keys: Tensor  # (B, N, A)
     mask: Tensor | None  # (B, N), true where real
-
-
-class _Scores(torch.autograd.Function):
-    """w . sigmoid(query + key) for every row and key. This holds the model's largest tensors, (R, N, A),
-    and by hand it makes two of them where autograd makes six."""
-
-    @staticmethod
-    def forward(ctx: Any, query: Tensor, keys: Tensor, w: Tensor, image: Tensor) -> Tensor:
-        hidden = keys.index_select(0, image).add_(query[:, None]).sigmoid_()
-        ctx.save_for_backward(hidden, w, image)
-        ctx.shape = keys.shape
-        return hidden @ w
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
-        hidden, w, image = ctx.saved_tensors
-        inner = torch.ops.aten.sigmoid_backward(grad[..., None].expand_as(hidden), hidden)
-        to_keys = inner.new_zeros(ctx.shape).index_add_(0, image, inner).mul_(w)
-        return inner.sum(1) * w, to_keys, grad.flatten() @ hidden.flatten(0, 1), None
+    shared: Shared | None = None  # by the steps of an `Attention`
 
 
 def weigh(scores: Tensor, mask: Tensor | None, rows: Rows) -> Tensor:
@@ -60,14 +43,15 @@ class Attention(nn.Module):
         self.w = nn.Parameter(torch.empty(width).uniform_(-(width**-0.5), width**-0.5))
 
     def prepare(self, values: Tensor, mask: Tensor | None) -> Keys:
-        return Keys(values.to(compute_dtype(values)), 2 * self.key(values), mask)
+        values, keys = values.to(compute_dtype(values)), 2 * self.key(values)
+        return Keys(values, keys, mask, Shared(values, keys, 2 * self.w, mask))
 
     def forward(self, h: Tensor, memory: Keys, rows: Rows) -> tuple[Tensor, Tensor]:
         """h: (R, H). Returns the context (R, d) and the weights (R, N)."""
-        query = 2 * self.query(h)
-        scores = _Scores.apply(query, memory.keys, (2 * self.w).to(query.dtype), rows.image)  # (10)
-        weights = weigh(scores, memory.mask, rows)  # (8, 9)
-        return mix(weights, memory.values, rows), weights  # (11)
+        shared = memory.shared or Shared(memory.values, memory.keys, 2 * self.w, memory.mask)
+        scores = shared.scores(self.query(h), rows)  # (10)
+        weights = scores.softmax(1, dtype=scores.dtype)  # (8, 9)
+        return shared.mix(weights, rows), weights  # (11)
 
 
 class AttentionAware(Attention):

@@ -4,7 +4,8 @@ from torch import Tensor, nn
 
 from csan.models.attention import Attention
 from csan.models.decoder import Base, Memory, Projected, State, Step
-from csan.models.layers import StepLinear, lstm
+from csan.models.layers import StepLinear
+from csan.models.lstm import lstm
 from csan.models.options import ModelOptions
 from csan.models.rows import Rows
 

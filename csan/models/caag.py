@@ -6,7 +6,8 @@ from torch import Tensor
 from csan.data.vocabulary import PAD
 from csan.models.attention import Attention
 from csan.models.decoder import Base, Draft, Memory, SecondPass, State, Step
-from csan.models.layers import StepLinear, lstm
+from csan.models.layers import StepLinear
+from csan.models.lstm import lstm
 from csan.models.options import ModelOptions
 from csan.models.rows import Rows
 

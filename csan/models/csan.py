@@ -6,7 +6,8 @@ from csan.data.vocabulary import PAD
 from csan.models.attention import Attention, AttentionAware, ProjectedAttention
 from csan.models.butd import Butd
 from csan.models.decoder import Base, Draft, Memory, SecondPass, State, Step
-from csan.models.layers import StepLinear, lstm
+from csan.models.layers import StepLinear
+from csan.models.lstm import lstm
 from csan.models.options import ModelOptions
 from csan.models.rows import Rows
 
@@ -59,7 +60,7 @@ class Csan(SecondPass):
             return [s], {"draft": on_draft}
         v, on_regions = self.cvaa(h3, memory.regions, rows)  # (17)
         z = self.gate(s, h3).sigmoid()  # (19)
-        g = z * s + (1 - z) * v  # (18)
+        g = v.lerp(s, z)  # (18): z s + (1 - z) v
         return [g], {"draft": on_draft, "regions": on_regions, "gate": z}
 
     def copy_from(self, base: Base) -> None:

@@ -102,7 +102,7 @@ class CsanCopy(Csan):
         query, present, one, two, again = self.copy_query(h4).split([self.inner, *[1] * _CUES], 1)
         scores = rows.collect(rows.spread(query) @ source.keys.mT)
         scores = scores + present + one * follows + two * follows_two + again * written.clamp(max=1)
-        return Step(torch.cat([h4, scores.to(h4.dtype)], 1), (*lstms, follows.to(written.dtype), written), attention)
+        return Step(torch.cat([h4, scores], 1), (*lstms, follows.to(written.dtype), written), attention)
 
     def logits(self, outputs: Tensor, images: Tensor, memory: Memory) -> Tensor:
         """(T, K + M). Word K + i is the one at the draft's place i, where the vocabulary lacks it."""

@@ -1,6 +1,6 @@
 """Layers for a recurrent loop, where a few rows meet the same large weights at every step."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -8,6 +8,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from csan.device import launch_bound
 
 # oneDNN multiplies a few rows by a large weight faster than BLAS does. Its AVX-512 kernels want the weight
 # packed, which is done once a pass and not on every call; its AVX2 kernels take it as it is.
@@ -59,21 +61,26 @@ class _Tape:
         self.backward = _Product(weight.T)
         self.steps: list[tuple[Tensor, Tensor]] = []
 
+    def gradients(self) -> tuple[Tensor, Tensor | None]:
+        """Of the weight, in one product, and of the bias."""
+        inputs, grads = (torch.cat(parts) if len(parts) > 1 else parts[0] for parts in zip(*self.steps, strict=True))
+        self.steps.clear()
+        return grads.T @ inputs, None if self.forward.bias is None else grads.sum(0)
 
-class _AllSteps(torch.autograd.Function):
-    """Every step depends on this node, so autograd reaches it last: one product gives the weight's gradient."""
+
+class AllSteps(torch.autograd.Function):
+    """Stands for tensors that many steps read. Each step depends on this node, so autograd reaches it last,
+    and `gradients` then gives theirs for all the steps at once."""
 
     @staticmethod
-    def forward(ctx: Any, weight: Tensor, bias: Tensor | None, tape: _Tape) -> Tensor:
-        ctx.tape, ctx.dtype = tape, weight.dtype
+    def forward(ctx: Any, gradients: Callable[[], tuple[Tensor | None, ...]], *tensors: Tensor) -> Tensor:
+        ctx.gradients = gradients
         ctx.set_materialize_grads(False)
-        return weight.new_empty(0)
+        return tensors[0].new_empty(0)
 
     @staticmethod
-    def backward(ctx: Any, _: None) -> tuple[Tensor | None, Tensor | None, None]:
-        inputs, grads = (torch.cat(parts) for parts in zip(*ctx.tape.steps, strict=True))
-        ctx.tape.steps.clear()
-        return grads.T @ inputs, grads.sum(0, dtype=ctx.dtype) if ctx.needs_input_grad[1] else None, None
+    def backward(ctx: Any, _: None) -> tuple[Tensor | None, ...]:
+        return None, *ctx.gradients()
 
 
 class _OneStep(torch.autograd.Function):
@@ -113,7 +120,7 @@ class StepLinear(_StepLayer, nn.Linear):
         if not self.weight.requires_grad:
             return F.linear(x, tape.forward.weight, tape.forward.bias)
         if self.all_steps is None:
-            self.all_steps = _AllSteps.apply(self.weight, self.bias, tape)
+            self.all_steps = AllSteps.apply(tape.gradients, self.weight, self.bias)
         return _OneStep.apply(x, self.all_steps, tape)
 
 
@@ -132,7 +139,7 @@ class StepEmbedding(_StepLayer, nn.Embedding):
     gradients and fills one. Not on a GPU, where filling is cheap and a sparse sum would stall the host."""
 
     def forward(self, words: Tensor) -> Tensor:
-        if not (self.caching and words.is_cpu and torch.is_grad_enabled()):
+        if not (self.caching and torch.is_grad_enabled()) or launch_bound(words.device):
             return super().forward(words)
         if self.all_steps is None:
             self.all_steps = _DenseGradient.apply(self.weight)
@@ -152,14 +159,6 @@ def cached_weights(*models: nn.Module) -> Iterator[None]:
             layer.caching, layer.tape, layer.all_steps = False, None, None
 
 
-def lstm(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-    """An LSTM's new (h, c), from its gates (R, 4H) before activation: input, forget, output, candidate."""
-    squashed, candidate = gates.to(cell.dtype).split([3 * cell.shape[1], cell.shape[1]], 1)
-    write, keep, show = squashed.sigmoid().chunk(3, 1)
-    cell = torch.addcmul(keep * cell, write, candidate.tanh())
-    return show * cell.tanh(), cell
-
-
 def sinusoids(length: int, like: Tensor) -> Tensor:
     """Position encodings (length, H), with the width, type and device of `like` (..., H)."""
     width, exact = like.shape[-1], torch.promote_types(like.dtype, torch.float32)
@@ -173,7 +172,7 @@ class Dropout(nn.Dropout):
     which rounds the rate to a multiple of 1/256."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if not (self.training and self.p and x.is_cpu):
+        if not (self.training and self.p) or launch_bound(x.device):
             return super().forward(x)
         cut = round(self.p * 256)
         draws = torch.empty((x.numel() + 7) // 8, dtype=torch.int64).random_(-(2**63), None)

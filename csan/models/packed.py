@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from csan.data.region_batch import to_device
-from csan.data.vocabulary import BOS
+from csan.data.vocabulary import BOS, PAD
 from csan.models.rows import Rows
 
 
@@ -43,8 +43,21 @@ class PackedCaptions(NamedTuple):
         rows = Rows(image, slot, (len(by_image), each))
         return cls(previous, targets, images, positions, cells, rows, np.bincount(step).tolist())
 
+    def padded(self, length: int) -> "PackedCaptions":
+        """With every slot of the grid filled for `length` steps, so that no row ever leaves. Padding reads and
+        predicts PAD, at position 0."""
+        (images, each), steps = self.rows.grid, len(self.sizes)
+        rows, count = Rows.full(images, each, self.cells.device), images * each
+        places = self.cells % steps * count + self.cells // steps
+        previous, targets, positions = (
+            tensor.new_full((length * count,), PAD).index_copy_(0, places, tensor)
+            for tensor in (self.previous, self.targets, self.positions)
+        )
+        cells = torch.arange(count * length).view(count, length).T.flatten()
+        return PackedCaptions(previous, targets, rows.image.repeat(length), positions, cells, rows, [count] * length)
+
     def to(self, device: torch.device) -> "PackedCaptions":
-        assert self.rows.slot is not None
         previous, targets, images, positions, cells = (to_device(tensor, device) for tensor in self[:5])
-        rows = Rows(to_device(self.rows.image, device), to_device(self.rows.slot, device), self.rows.grid)
+        slot = None if self.rows.slot is None else to_device(self.rows.slot, device)
+        rows = Rows(to_device(self.rows.image, device), slot, self.rows.grid)
         return PackedCaptions(previous, targets, images, positions, cells, rows, self.sizes)

@@ -1,4 +1,4 @@
-"""Choosing words: one batched beam search, and one rollout for greedy and sampled captions."""
+"""Choosing words: a step of several decoders, and batched beam search."""
 
 import functools
 import math
@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from csan.data.vocabulary import BOS, EOS, PAD, UNK
+from csan.data.vocabulary import BOS, EOS, PAD, SPECIALS, UNK
 from csan.models.decoder import Decoder, Memory, State, Step, select
 from csan.models.options import DecodeOptions
 from csan.models.rows import Rows
@@ -22,17 +22,19 @@ class WeightedDecoder(NamedTuple):
 
 
 def predict(
-    decoders: Sequence[WeightedDecoder], words: Tensor, states: Sequence[State], rows: Rows
+    decoders: Sequence[WeightedDecoder], words: Tensor, states: Sequence[State], rows: Rows, normalised: bool = True
 ) -> tuple[Tensor, list[Step]]:
     """Step every decoder on the previous words (R,). Returns the log of their mean distribution, (R, K).
 
     It is wider where a decoder copies words that the vocabulary lacks. To the others, such a word is UNK.
+    Unless `normalised`, a row may be off by a constant.
     """
     log_probs, steps, known = [], [], decoders[0].decoder.words
     for (decoder, memory, _), state in zip(decoders, states, strict=True):
         seen = words if len(decoders) == 1 or decoder.copies else words.masked_fill(words >= known, UNK)
         steps.append(decoder.step(decoder.embed(seen, rows.image, memory), state, memory, rows))
-        log_probs.append(decoder.logits(steps[-1].output, rows.image, memory).log_softmax(1, dtype=decoder.dtype))
+        logits = decoder.logits(steps[-1].output, rows.image, memory)
+        log_probs.append(logits.log_softmax(1, dtype=decoder.dtype) if normalised or len(decoders) > 1 else logits)
     if len(decoders) == 1:
         return log_probs[0], steps
     widest = max(log_probs, key=lambda each: each.shape[1])
@@ -50,10 +52,9 @@ def predict(
 
 
 def forbid(log_probs: Tensor, written: Tensor, no_repeat: int = 0) -> Tensor:
-    """Rule out PAD, BOS, UNK, an empty caption and repeated runs of words. written: (R, t)."""
-    log_probs = log_probs.clone() if log_probs.requires_grad else log_probs
-    for word in (PAD, BOS, UNK) if written.shape[1] else (PAD, BOS, UNK, EOS):
-        log_probs[:, word].fill_(-math.inf)
+    """Rule out PAD, BOS, UNK, an empty caption and repeated runs of words, in place. written: (R, t)."""
+    for words in (slice(EOS), UNK) if written.shape[1] else (slice(SPECIALS),):
+        log_probs[:, words].fill_(-math.inf)
     if 0 < no_repeat <= written.shape[1]:
         runs = written.unfold(1, no_repeat, 1)  # (R, runs, n)
         repeats = (runs[..., :-1] == written[:, None, written.shape[1] - no_repeat + 1 :]).all(2)
@@ -148,53 +149,3 @@ def _merge(best: Hypotheses, ranks: Tensor, new: Hypotheses, new_ranks: Tensor) 
     words = torch.cat([best.words, new.words], 1).take_along_dim(order[..., None], 1)
     log_probs = torch.cat([best.log_probs, new.log_probs], 1).gather(1, order)
     return Hypotheses(words, log_probs), merged[:, : ranks.shape[1]]
-
-
-class Rollout(NamedTuple):
-    words: Tensor  # (R, T): EOS included, PAD after it
-    log_probs: Tensor  # (R,) under the model
-    policy_log_probs: Tensor  # (R,) under the distribution that was sampled; zero for a greedy rollout
-    summary: Tensor  # (R, H): the first decoder's, from the step at which each row ended
-
-
-def rollout(
-    decoders: Sequence[WeightedDecoder], rows: Rows, steps: int, temperature: float = 0.0, no_repeat: int = 0
-) -> Rollout:
-    """One caption a row: greedy at temperature 0, else sampled."""
-    count, device = len(rows.image), rows.image.device
-    states, first = [decoder.start(memory, rows) for decoder, memory, _ in decoders], decoders[0].decoder
-    summary = torch.zeros(count, first.width, dtype=first.dtype, device=device)
-    total, policy = summary.new_zeros(count), summary.new_zeros(count)
-    written = torch.full((count, steps), PAD, device=device)
-    words, place = torch.full((count,), BOS, device=device), torch.arange(count, device=device)
-    alive = torch.ones(count, dtype=torch.bool, device=device)
-
-    for t in range(steps):
-        log_probs, after = predict(decoders, words, states, rows)
-        states = [step.state for step in after]
-        allowed = forbid(log_probs, written[place, :t], no_repeat)
-        if temperature:
-            odds = (allowed if temperature == 1 else allowed / temperature).log_softmax(1)
-            words = draw(odds.detach())
-            policy = policy.index_add(0, place, odds.gather(1, words[:, None]).squeeze(1).where(alive, 0))
-        else:
-            words = allowed.argmax(1)
-        total = total.index_add(0, place, allowed.detach().gather(1, words[:, None]).squeeze(1).where(alive, 0))
-        summary = summary.index_copy(0, place, first.summary(after[0]).where(alive[:, None], summary[place]))
-        written[:, t].index_copy_(0, place, words.where(alive, PAD))
-        alive = alive & (words != EOS)
-        # Finished rows leave on a CPU. On a GPU, asking which they are would stall the host.
-        if device.type == "cpu" and not alive.all():
-            keep = alive.nonzero().squeeze(1)
-            if not len(keep):
-                return Rollout(written[:, : t + 1], total, policy, summary)
-            rows, states = rows.select(keep), [select(state, keep) for state in states]
-            words, place, alive = words[keep], place[keep], alive[keep]
-    return Rollout(written, total, policy, summary)
-
-
-def draw(log_probs: Tensor) -> Tensor:
-    """One word from each row of (R, K). torch.multinomial draws K random numbers a row; this draws one."""
-    cumulative = log_probs.exp().cumsum(1)
-    point = (1 - torch.rand_like(cumulative[:, :1])) * cumulative[:, -1:]
-    return torch.searchsorted(cumulative, point).squeeze(1).clamp(max=log_probs.shape[1] - 1)

@@ -6,8 +6,8 @@ from torch import Tensor
 from csan.data.vocabulary import BOS, PAD
 from csan.models.decoder import Decoder, Memory, Step, select
 from csan.models.packed import PackedCaptions
+from csan.models.rollout import draw
 from csan.models.rows import Rows
-from csan.models.search import draw
 
 
 def teacher_force(decoder: Decoder, memory: Memory, captions: PackedCaptions, sampling: float = 0.0) -> list[Step]:
@@ -25,7 +25,7 @@ def teacher_force(decoder: Decoder, memory: Memory, captions: PackedCaptions, sa
         words = previous[t]
         if sampling and t:
             with torch.no_grad():
-                drawn = draw(decoder.logits(steps[-1].output[:size], rows.image, memory).float().log_softmax(1))
+                drawn = draw(decoder.logits(steps[-1].output[:size], rows.image, memory).float().softmax(1))
             words = drawn.where(torch.rand(size, device=words.device) < sampling, words)
         embedded = decoder.embed(words, rows.image, memory) if sampling else inputs[t]
         steps.append(decoder.step(embedded, state, memory, rows))

@@ -12,8 +12,9 @@ from csan.data.vocabulary import UNK
 from csan.models.decoder import Base, Draft, Memory, Projected, SecondPass
 from csan.models.layers import cached_weights
 from csan.models.options import DecodeOptions, ModelOptions
+from csan.models.rollout import rollout
 from csan.models.rows import Rows
-from csan.models.search import Hypotheses, WeightedDecoder, beam_search, rollout
+from csan.models.search import Hypotheses, WeightedDecoder, beam_search
 from csan.models.teacher import summarise
 
 # Decoding may run a little past the longest training caption: 20 steps for COCO's 16 words.
@@ -131,5 +132,6 @@ def decode(
         if not options.temperature:
             return Decoded(beam_search(decoders, Rows.full(count, 1, device), steps, options), draft)
         rows = Rows.full(count, options.n_best, device)
-        samples = rollout(decoders, rows, steps, options.temperature, options.no_repeat)
+        samples = rollout(decoders, rows, steps, options.temperature, options.no_repeat, scored=True)
+        assert samples.log_probs is not None
         return Decoded(Hypotheses(rows.spread(samples.words), rows.spread(samples.log_probs)), draft)

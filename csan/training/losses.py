@@ -9,8 +9,9 @@ from torch import Tensor
 from csan.data.vocabulary import PAD, SPECIALS, UNK
 from csan.models.decoder import Decoder, Memory
 from csan.models.layers import cached_weights
+from csan.models.rollout import rollout
 from csan.models.rows import Rows
-from csan.models.search import WeightedDecoder, rollout
+from csan.models.search import WeightedDecoder
 from csan.models.teacher import teacher_force
 from csan.models.two_pass import TwoPass, without_dropout
 from csan.project.train_options import TrainOptions
@@ -22,7 +23,7 @@ class Term(NamedTuple):
     """One decoder's part of a step."""
 
     loss: Tensor  # summed over tokens
-    tokens: Tensor | int  # that it sums over
+    tokens: Tensor  # that it sums over
     shown: Tensor  # for the log: the summed loss, or the summed reward
     source: Batch | Drafted  # the images and captions that it covers
 
@@ -30,27 +31,36 @@ class Term(NamedTuple):
 class _SmoothedLoss(torch.autograd.Function):
     """Summed cross-entropy of logits against 1 - e on the target and e / (K - 1) on each other word.
 
-    Logits are (T, K), or wider for a decoder that copies; the columns past K get no share of e.
+    Logits are (T, K), or wider for a decoder that copies; the columns past K get no share of e. PAD is no target.
 
     Its gradient is the softmax less that distribution, made in place; autograd would fill four more (T, K) tensors.
     """
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, targets: Tensor, smoothing: float, words: int) -> Tensor:
-        log_probs = logits.log_softmax(1, dtype=torch.promote_types(logits.dtype, torch.float32))
         each = smoothing / (words - 1)
-        ctx.save_for_backward(log_probs, targets)
         ctx.each, ctx.extra, ctx.words = each, 1 - smoothing - each, words
-        spread = each * log_probs[:, :words].sum() if each else 0
-        return -(ctx.extra * log_probs.gather(1, targets[:, None]).sum() + spread)
+        odds, normaliser = _softmax(logits)
+        ctx.save_for_backward(odds, targets)
+        target = logits.gather(1, targets[:, None]).squeeze(1).to(normaliser.dtype)
+        spread = logits[:, :words].mean(1).to(normaliser.dtype) * (each * words) if each else 0
+        return (normaliser - ctx.extra * target - spread).masked_fill(targets == PAD, 0).sum()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
-        log_probs, targets = ctx.saved_tensors
-        gap = log_probs.exp_()
-        gap[:, : ctx.words].sub_(ctx.each)
+        gap, targets = ctx.saved_tensors
+        if ctx.each:
+            gap[:, : ctx.words].sub_(ctx.each)
         gap.scatter_add_(1, targets[:, None], gap.new_full((len(gap), 1), -ctx.extra))
-        return gap.mul_(grad), None, None, None
+        return gap.mul_((grad * (targets != PAD)).to(gap.dtype)[:, None]), None, None, None
+
+
+def _softmax(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """(T, K) to the probabilities and the log of their normaliser (T,). bfloat16 stays as it is: its gradient
+    would be rounded anyway. float16 does not, as small probabilities would vanish."""
+    exact = torch.promote_types(logits.dtype, torch.float32)
+    odds = logits.softmax(1, dtype=logits.dtype if logits.dtype == torch.bfloat16 else exact)
+    return odds, logits.amax(1).to(exact) - odds.amax(1).to(exact).log()
 
 
 def passes(
@@ -84,7 +94,7 @@ def cross_entropy(model: TwoPass, batch: Batch, options: TrainOptions, sampling:
             logits = decoder.logits(outputs, captions.images, memory)
             loss = _SmoothedLoss.apply(logits, captions.targets, options.label_smoothing, decoder.words)
             loss = loss + decoder.extra_loss(outputs, captions.positions)
-            terms[name] = Term(loss, len(outputs), loss.detach(), source)
+            terms[name] = Term(loss, (captions.targets != PAD).sum(), loss.detach(), source)
     return terms
 
 
@@ -107,6 +117,7 @@ def self_critical(model: TwoPass, batch: Batch, options: TrainOptions, reward: R
             samples = rollout([WeightedDecoder(decoder, memory)], rows, model.steps, options.sample_temperature)
             rewards = reward(samples.words, source.references)  # (B, samples)
             baseline = greedy[name] if greedy else (rewards.sum(1, keepdim=True) - rewards) / (options.samples - 1)
+            assert samples.policy_log_probs is not None
             loss = -((rewards - baseline).flatten() * samples.policy_log_probs).sum()
             terms[name] = Term(loss, (samples.words != PAD).sum(), rewards.mean(1).sum(), source)
     return terms

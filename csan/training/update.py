@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.amp import GradScaler
 
 from csan import ranks
-from csan.device import Compute
+from csan.device import Compute, launch_bound
 from csan.models.two_pass import TwoPass
 from csan.project.train_options import TrainOptions
 from csan.training.examples import Batch
@@ -112,9 +112,8 @@ def apply_gradients(
     scaler.unscale_(optimiser)  # before the clamp, which would hide an overflow
     # By value and not by norm, so that the base gets the updates that it would get alone.
     if clip:
-        for weight in trainable(model):
-            if weight.grad is not None:
-                weight.grad.clamp_(-clip, clip)
+        weights = trainable(model)
+        nn.utils.clip_grad_value_(weights, clip, foreach=launch_bound(weights[0].device))
     for group in optimiser.param_groups:
         group["lr"] = rate
     scaler.step(optimiser)
