@@ -9,7 +9,7 @@ PIP := $(BIN)/python -m pip install --quiet --no-warn-conflicts
 CREATE = $(CONDA) env create --yes --quiet --prefix "$(abspath $(ENV))" --file
 LOWEST := .venv-lowest
 
-.PHONY: demo test test-lowest lint install
+.PHONY: demo test test-lowest gpu-check lint install
 
 demo: install
 	$(BIN)/csan demo
@@ -24,6 +24,9 @@ test-lowest:
 	$(LOWEST)/bin/python -m pip install --quiet uv hypothesis playwright pytest pytest-xdist
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[java,tensorboard]'
 	$(LOWEST)/bin/python -m pytest -n 2 --dist worksteal $(ARGS)
+
+gpu-check: $(ENV)/.dev
+	@$(BIN)/python benchmarks/gpu_check.py $(ARGS)
 
 lint: $(ENV)/.dev
 	$(BIN)/ruff check .

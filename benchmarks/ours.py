@@ -1,5 +1,6 @@
 """csan's side of each benchmark: the functions that its commands call."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -8,7 +9,8 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import workload as w
-from benchmarks.timing import Work
+from benchmarks.timing import OperationCounter, Work
+from csan import device
 from csan.data import tokens
 from csan.data.region_batch import RegionBatch
 from csan.data.vocabulary import EOS, SPECIALS
@@ -29,8 +31,11 @@ from csan.training.reward import Reward
 OPTIONS = TrainOptions(label_smoothing=0.0, weight_decay=0.0, sample_temperature=1.0)  # as the peer's
 
 
-def _model(compute: Compute, second: str = "none") -> TwoPass:
-    options = ModelOptions("butd", second, w.WIDTH, w.ATTENTION, dropout=0.5, context_dropout=0.5)
+def _model(compute: Compute, second: str = "none", base: str = "butd") -> TwoPass:
+    options = ModelOptions(base, second, w.WIDTH, w.ATTENTION, dropout=0.5, context_dropout=0.5)
+    if base == "transformer":
+        depth = dict.fromkeys(("encoder_layers", "decoder_layers"), w.TRANSFORMER_LAYERS)
+        options = replace(options, width=w.TRANSFORMER_WIDTH, dropout=w.TRANSFORMER_DROPOUT, extra=depth)
     return TwoPass(options, w.WORDS + SPECIALS, w.FEATURE_WIDTH, w.MAX_LENGTH).to(compute.device)
 
 
@@ -62,21 +67,34 @@ class _Pacer:
         self.lengths, self.written = lengths, 0
 
 
-def train(load: w.Workload, compute: Compute, second: str = "none", critical: bool = False) -> Work:
-    model = _model(compute, second)
-    optimiser, reward = update.make_optimiser(model, OPTIONS), Reward(_ended(load.captions)) if critical else None
-    pacer = _Pacer(model, by_slot=critical)
+def train(
+    load: w.Workload,
+    compute: Compute,
+    second: str = "none",
+    critical: bool = False,
+    base: str = "butd",
+    compiled: bool = False,
+) -> Work:
+    model, options = _model(compute, second, base), replace(OPTIONS, compile=compiled)
+    optimiser, reward = update.make_optimiser(model, options), Reward(_ended(load.captions)) if critical else None
+    scaler, graphs = update.make_scaler(compute), update.start_compiling(model, compute.device) if compiled else None
+    # A GPU takes all of a caption's steps, wherever it ends.
+    pacer = None if device.launch_bound(compute.device) and not critical else _Pacer(model, by_slot=critical)
 
     def step(number: int) -> None:
-        lengths = load.sample_lengths(number).to(compute.device)
-        pacer.start(lengths if critical else lengths[:: w.CAPTIONS])
+        lengths = load.sample_lengths(number)
+        if pacer:
+            pacer.start((lengths if critical else lengths[:: w.CAPTIONS]).to(compute.device))
         references = _ended(load.batch(number))
         images, captions = RegionBatch(load.features[: w.IMAGES], None), PackedCaptions.pack(references)
         batch = Batch(images.to(compute.device), captions.to(compute.device), references, len(captions.targets))
-        update.backward(model, batch, OPTIONS, compute, reward=reward)
-        update.apply_gradients(model, optimiser, 1e-5, OPTIONS.clip)
-        assert not critical or pacer.written == int(lengths.max()) + 1 or compute.device.type != "cpu"
+        update.backward(model, batch, options, compute, 0.0, reward, scaler, graphs)
+        update.apply_gradients(model, optimiser, 1e-5, options.clip, scaler)
+        assert not (critical and pacer) or pacer.written == int(lengths.max()) + 1 or compute.device.type != "cpu"
 
+    if compiled:
+        for number in [*range(-8, 0)] * (2 if graphs else 1):  # until the usual shapes are compiled and recorded
+            step(number % 64)
     return step
 
 
@@ -86,6 +104,18 @@ def step_flops(load: w.Workload, compute: Compute, second: str) -> float:
     with mock.patch.object(layers, "_ONEDNN", False), FlopCounterMode(display=False) as counter:
         step(1)
     return counter.get_total_flops()
+
+
+def step_operations(load: w.Workload, compute: Compute) -> int:
+    """In a BUTD + CSAN step with its optimiser, along the path that a GPU takes."""
+    with mock.patch.object(layers, "_ONEDNN", False), mock.patch.object(device, "_COMPUTE_BOUND", ()):
+        step = train(
+            load, Compute(compute.device_name, "bfloat16") if compute.device.type == "cpu" else compute, "csan"
+        )
+        step(0)
+        with OperationCounter() as counter:
+            step(1)
+    return counter.count
 
 
 def beam(load: w.Workload, compute: Compute) -> Work:

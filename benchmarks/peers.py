@@ -1,4 +1,4 @@
-"""The other side: ruotianluo/ImageCaptioning.pytorch's `updown`, stock Detectron2 and pycocoevalcap."""
+"""The other side: ruotianluo/ImageCaptioning.pytorch, stock Detectron2 and pycocoevalcap."""
 
 import contextlib
 import io
@@ -15,6 +15,7 @@ import torch
 from benchmarks import workload as w
 from benchmarks.timing import Work
 from csan.extract.checkpoints import read_checkpoint
+from csan.models.options import TRANSFORMER_HEADS
 from tests.official import official_scores, official_tokens
 from tests.zoo import stock_inference, zoo_config
 
@@ -43,6 +44,12 @@ OPTIONS = Namespace(
     entropy_reward_weight=0,
     self_cider_reward_weight=0,
 )
+TRANSFORMER = Namespace(
+    **vars(OPTIONS)
+    | dict.fromkeys(("d_model", "input_encoding_size"), w.TRANSFORMER_WIDTH)
+    | dict.fromkeys(("N_enc", "N_dec"), w.TRANSFORMER_LAYERS)
+    | {"d_ff": 2 * w.TRANSFORMER_WIDTH, "num_att_heads": TRANSFORMER_HEADS, "dropout": w.TRANSFORMER_DROPOUT}
+)
 
 
 def quietly() -> Any:
@@ -56,13 +63,16 @@ def use_checkout(folder: Path) -> None:
 class _Paced:
     """The peer's model, made to end its free-running captions at given lengths. Its end token is 0."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, transformer: bool = False) -> None:
         with quietly():
             from captioning.models.AttModel import UpDownModel
+            from captioning.models.TransformerModel import TransformerModel
 
-        self.model, self.written = UpDownModel(OPTIONS).to(device), 0
+        self.model = (TransformerModel(TRANSFORMER) if transformer else UpDownModel(OPTIONS)).to(device)
         self.lengths: torch.Tensor | None = None
-        self.model.logit.register_forward_hook(self._pace)
+        self.written = 0
+        if not transformer:
+            self.model.logit.register_forward_hook(self._pace)
 
     def _pace(self, _: Any, __: Any, logits: torch.Tensor) -> torch.Tensor:
         if self.lengths is None:
@@ -85,9 +95,15 @@ def _give_reward(load: w.Workload, folder: Path) -> None:
     rewards.CiderD_scorer = CiderD(df=str(folder / "counts"))
 
 
-def train(load: w.Workload, device: torch.device, half: bool = False, critical_in: Path | None = None) -> Work:
+def train(
+    load: w.Workload,
+    device: torch.device,
+    half: bool = False,
+    critical_in: Path | None = None,
+    transformer: bool = False,
+) -> Work:
     """The body of its tools/train.py loop. Self-critical if given a folder for the reward's table."""
-    paced = _Paced(device)
+    paced = _Paced(device, transformer)
     with quietly():
         from captioning.modules.loss_wrapper import LossWrapper
 
@@ -133,6 +149,7 @@ def beam(load: w.Workload, device: torch.device) -> Work:
 
 def extract(weights: Path, photos: list[list[Path]], device: torch.device) -> Work:
     """It is spared the choosing of boxes, which csan's side does."""
+    import csan.extract.faster_rcnn  # noqa: F401, I001  (which imports Detectron2 quietly)
     from detectron2.modeling import build_model
 
     model = build_model(zoo_config()).eval()

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -15,14 +16,23 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from benchmarks import ours, peers
 from benchmarks.timing import Entry, Side, Timing, Work, peak_flops, race
-from benchmarks.workload import Workload
+from benchmarks.workload import Workload, has_coco
 from csan.data.captions import read_captions
 from csan.data.results import read_results
-from csan.device import Compute, prefer_huge_pages
+from csan.device import Compute
 from csan.extract.options import has_detectron2
 from tests import zoo
 
-TARGETS = {"train": 7, "train_fp32": 2.5, "beam": 5, "self_critical": 6, "extract": 3, "score": 5}
+TARGETS = {
+    "train": 9,
+    "train_csan": 4,
+    "train_fp32": 2.5,
+    "transformer": 5,
+    "beam": 10,
+    "self_critical": 8,
+    "extract": 3.5,
+    "score": 7,
+}
 WITHOUT_BFLOAT16 = ("train_fp32", "score")
 Result = tuple[str, Timing, Timing | None]  # the key, csan's time and the peer's
 
@@ -32,12 +42,15 @@ def say(line: str) -> None:
 
 
 class Bench:
-    def __init__(self, peer: Path | None, data: Path | None, rounds: int, device: str, folder: Path) -> None:
+    def __init__(
+        self, peer: Path | None, data: Path | None, rounds: int, device: str, compiled: bool, folder: Path
+    ) -> None:
         self.data, self.rounds, self.folder = data, rounds, folder
         self.best, self.single = Compute(device), Compute(device, "float32")
         self.half, self.device = self.best.dtype == torch.bfloat16, self.best.device
         self.load = Workload.load()
-        self.mine, self.theirs = Side(prefer_huge_pages), Side() if peer else None
+        self.step = partial(ours.train, self.load, compiled=compiled)
+        self.mine, self.theirs = Side(tuned=True), Side() if peer else None
         if self.theirs:
             self.theirs.call(peers.use_checkout, peer)
 
@@ -51,8 +64,8 @@ class Bench:
         best = list(kinds)[-1]
         peaks = {kind: self.mine.call(peak_flops, each.dtype, self.device) for kind, each in kinds.items()}
         say("matrix-multiply peak: " + ", ".join(f"{rate / 1e9:.0f} GFLOP/s in {kind}" for kind, rate in peaks.items()))
-        entries = {f"csan, {k}": Entry(self.mine, partial(ours.train, self.load, each)) for k, each in kinds.items()}
-        entries[f"csan with CSAN, {best}"] = Entry(self.mine, partial(ours.train, self.load, self.best, "csan"))
+        entries = {f"csan, {k}": Entry(self.mine, partial(self.step, each)) for k, each in kinds.items()}
+        entries[f"csan with CSAN, {best}"] = Entry(self.mine, partial(self.step, self.best, "csan"))
         for kind in kinds if self.theirs else ():
             entries[f"peer, {kind}"] = Entry(
                 self.theirs, partial(peers.train, self.load, self.device, kind != "float32")
@@ -64,18 +77,25 @@ class Bench:
             share = (both if "CSAN" in name else butd) / timing.seconds[0] / peaks[name.rpartition(" ")[2]]
             say(f"  training step, {name}: {timing}, {share:.0%} of peak")
         yield "train", timings[f"csan, {best}"], timings.get("peer, float32")
+        yield "train_csan", timings[f"csan with CSAN, {best}"], timings.get("peer, float32")
         yield "train_fp32", timings["csan, float32"], timings.get("peer, float32")
+
+    def transformer(self) -> Iterator[Result]:
+        mine = partial(self.step, self.best, base="transformer")
+        yield self.pair("transformer", mine, partial(peers.train, self.load, self.device, transformer=True))
 
     def beam(self) -> Iterator[Result]:
         yield self.pair("beam", partial(ours.beam, self.load, self.best), partial(peers.beam, self.load, self.device))
 
     def self_critical(self) -> Iterator[Result]:
-        mine = partial(ours.train, self.load, self.best, critical=True)
+        mine = partial(self.step, self.best, critical=True)
         yield self.pair("self_critical", mine, partial(peers.train, self.load, self.device, critical_in=self.folder))
 
     def extract(self) -> Iterator[Result]:
         if not (self.data and has_detectron2()):
             return say("extract: left out; it needs Detectron2 and --data")
+        import csan.extract.faster_rcnn  # noqa: F401  (which imports Detectron2 quietly)
+
         weights = self.folder / "model.pkl"
         weights.write_bytes(zoo.zoo_pickle(zoo.seeded_model(zoo.zoo_config())))
         every, each = sorted((self.data / "coco-sample" / "images").iterdir()), 1 if self.device.type == "cpu" else 12
@@ -86,6 +106,8 @@ class Bench:
     def score(self) -> Iterator[Result]:
         if not self.data:
             return say("score: left out; it needs --data")
+        if self.theirs and not (has_coco() and shutil.which("java")):
+            return say("score: left out; its peer needs Java and pycocoevalcap")
         entries = read_captions([self.data / "scores" / "magic_references.json"])
         found = read_results(self.data / "scores" / "magic_results.json", entries)
         given = list(found.values()), [entries[index].captions for index in found]
@@ -93,7 +115,7 @@ class Bench:
 
 
 def main() -> None:
-    parts = ["train", "beam", "self_critical", "extract", "score"]
+    parts = ["train", "transformer", "beam", "self_critical", "extract", "score", "operations"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", type=Path, help="a checkout of ruotianluo/ImageCaptioning.pytorch")
     parser.add_argument("--data", type=Path, default=os.environ.get("CSAN_TEST_DATA"), help="default: CSAN_TEST_DATA")
@@ -101,23 +123,32 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--compile", action="store_true", help="train as `csan train --compile` does")
     options = parser.parse_args()
     if options.peer and not (options.peer / "cider" / "pyciderevalcap").is_dir():
         parser.error(f"{options.peer} is not a checkout of ImageCaptioning.pytorch with its cider submodule")
 
     found = {}
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(options.peer, options.data, options.rounds, options.device, Path(folder))
+        bench = Bench(options.peer, options.data, options.rounds, options.device, options.compile, Path(folder))
         say(
             f"{bench.best}; {torch.get_num_threads()} threads; PyTorch {torch.__version__}; medians of {options.rounds}"
         )
         if not bench.half:
             say(f"This processor has no bfloat16, so only {' and '.join(WITHOUT_BFLOAT16)} have targets.")
-        for key, mine, theirs in (result for part in options.only for result in getattr(bench, part)()):
+        if not has_coco():
+            say("The captions are generated, with COCO's lengths. For its own: pip install pycocoevalcap==1.2")
+        timed = [part for part in options.only if part != "operations"]
+        for key, mine, theirs in (result for part in timed for result in getattr(bench, part)()):
             found[key] = theirs.median / mine.median if theirs else mine.median
             target = f" (target {TARGETS[key]}x)" if bench.half or key in WITHOUT_BFLOAT16 else ""
             line = f"{key}: csan {mine}" + (f"; peer {theirs}; {found[key]:.2f}x{target}" if theirs else "")
             (say if options.json else print)(line)
+        if "operations" in options.only:
+            found["operations"] = bench.mine.call(ours.step_operations, bench.load, bench.best)
+            (say if options.json else print)(
+                f"operations: {found['operations']:,} in a BUTD + CSAN step on a GPU's path"
+            )
     if options.json:
         print(json.dumps(found))
 

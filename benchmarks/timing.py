@@ -1,5 +1,6 @@
 """Timing contenders in turn, so that a machine's changing speed falls on all alike."""
 
+import contextlib
 import multiprocessing
 import os
 import statistics
@@ -10,10 +11,13 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
+from csan.device import tune_allocator
 from csan.models.layers import _Product
 
 Work = Callable[[int], object]  # takes the round's number, and does that round's work
+_NO_KERNEL = ("empty", "new_empty", "_unsafe_view", "squeeze_")
 _prepared: dict[str, Work] = {}
 
 
@@ -31,11 +35,10 @@ class Timing(NamedTuple):
 class Side:
     """One tool's own process, so that neither runs with the other's allocator settings or caches."""
 
-    def __init__(self, set_environment: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, tuned: bool = False) -> None:
         self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        with mock.patch.dict(os.environ):
-            set_environment()
-            self.call(os.getpid)
+        with mock.patch.dict(os.environ, THP_MEM_ALLOC_ENABLE="1") if tuned else contextlib.nullcontext():
+            self.call(tune_allocator if tuned else os.getpid)  # the new process imports torch before it runs this
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return self._pool.submit(function, *arguments).result()
@@ -70,6 +73,24 @@ def race(entries: Mapping[str, Entry], rounds: int) -> dict[str, Timing]:
     for name, (side, _) in entries.items():
         side.call(_forget, name)
     return {name: Timing([each[name] for each in times[1:]]) for name in entries}
+
+
+def alone(work: Work, rounds: int) -> Timing:
+    """In this process, after a round that warms up."""
+    _prepared["alone"] = work
+    seconds = [_time("alone", number) for number in range(rounds + 1)]
+    _forget("alone")
+    return Timing(seconds[1:])
+
+
+class OperationCounter(TorchDispatchMode):
+    """Counts the calls that reach a device's kernels, which are all but views and allocations."""
+
+    count = 0
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.count += not (function.is_view or function.__name__.startswith(_NO_KERNEL))
+        return function(*args, **kwargs or {})
 
 
 def peak_flops(dtype: torch.dtype, device: torch.device) -> float:

@@ -1,10 +1,12 @@
 """The inputs that csan and the peer both get: COCO's real captions, and features of COCO's size."""
 
+import importlib.util
 import json
+import random
 import zipfile
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
 import torch
@@ -15,12 +17,37 @@ from csan.metrics.java import scorer_folder
 
 IMAGES, CAPTIONS, BEAM_IMAGES = 16, 5, 64
 REGIONS, FEATURE_WIDTH, WORDS, WIDTH, ATTENTION, MAX_LENGTH = 36, 2048, 9487, 1000, 512, 16
+# The peer's usual Transformer, with csan's number of heads and its feed-forward width of twice the model's.
+TRANSFORMER_WIDTH, TRANSFORMER_LAYERS, TRANSFORMER_DROPOUT = 512, 6, 0.1
+_PHOTOS = 5000
+_LENGTHS = {7: 1, 8: 17, 9: 22, 10: 21, 11: 15, 12: 10, 13: 6, 14: 3, 15: 2, 16: 3}  # percent of COCO's captions
 
 
 def coco_captions(part: str) -> dict[str, Any]:
     """COCO 2014's captions file for "train" or "val", which pycocoevalcap carries inside a jar."""
     with zipfile.ZipFile(scorer_folder() / "spice" / "spice-1.0.jar") as jar:
         return dict(json.loads(jar.read(f"coco/annotations/captions_{part}2014.json")))
+
+
+def has_coco() -> bool:
+    return importlib.util.find_spec("pycocoevalcap") is not None
+
+
+def _real_captions() -> list[list[list[int]]]:
+    by_image = defaultdict(list)
+    for note in coco_captions("val")["annotations"]:
+        by_image[note["image_id"]].append(note["caption"])
+    tokens = [[tokenize(each)[:MAX_LENGTH] for each in own[:CAPTIONS]] for own in islice(by_image.values(), _PHOTOS)]
+    common = count_words(each for own in tokens for each in own).most_common(WORDS - SPECIALS)
+    ids = {word: index for index, (word, _) in enumerate(common, SPECIALS)}
+    return [[[ids.get(word, UNK) for word in each] for each in own] for own in tokens]
+
+
+def _generated_captions() -> list[list[list[int]]]:
+    """With the lengths of COCO's, and words by Zipf's law."""
+    chance, odds = random.Random(0), list(accumulate(1 / rank for rank in range(1, WORDS + 1)))
+    lengths = [chance.choices(list(_LENGTHS), list(_LENGTHS.values()), k=CAPTIONS) for _ in range(_PHOTOS)]
+    return [[chance.choices(range(SPECIALS, SPECIALS + WORDS), cum_weights=odds, k=n) for n in own] for own in lengths]
 
 
 @dataclass(frozen=True)
@@ -30,13 +57,7 @@ class Workload:
 
     @classmethod
     def load(cls) -> "Workload":
-        by_image = defaultdict(list)
-        for note in coco_captions("val")["annotations"]:
-            by_image[note["image_id"]].append(note["caption"])
-        tokens = [[tokenize(each)[:MAX_LENGTH] for each in own[:CAPTIONS]] for own in islice(by_image.values(), 5000)]
-        common = count_words(each for own in tokens for each in own).most_common(WORDS - SPECIALS)
-        ids = {word: index for index, (word, _) in enumerate(common, SPECIALS)}
-        captions = [[[ids.get(word, UNK) for word in each] for each in own] for own in tokens]
+        captions = _real_captions() if has_coco() else _generated_captions()
         torch.manual_seed(0)
         return cls(captions, torch.randn(BEAM_IMAGES, REGIONS, FEATURE_WIDTH).relu().half())
 

@@ -1,6 +1,8 @@
 """Where tensors live and at what precision."""
 
+import ctypes
 import os
+import platform
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 _COMPUTE_BOUND = ("cpu",)
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 @dataclass(frozen=True)
@@ -74,11 +77,14 @@ class Compute:
         return f"{self.device}, {self.dtype_name}"
 
 
-def prefer_huge_pages() -> None:
-    """Call before torch allocates. A CPU step frees and takes again hundreds of megabytes, and in 4 KB pages
-    that is a fifth of its time."""
+def tune_allocator() -> None:
+    """For a process of csan's own, before torch allocates. A CPU step frees and takes again hundreds of megabytes,
+    and fresh pages for those are a fifth of its time. So memory comes in huge pages, and is kept for the next step."""
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    if platform.libc_ver()[0] == "glibc":
+        for setting in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1)):
+            ctypes.CDLL(None).mallopt(*setting)
 
 
 def launch_bound(device: "torch.device") -> bool:

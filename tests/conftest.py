@@ -153,6 +153,12 @@ def album(_album):
 
 
 @pytest.fixture
+def cpp_compiler():
+    if not shutil.which(os.environ.get("CXX", "g++")):
+        pytest.skip("needs g++")
+
+
+@pytest.fixture
 def browser():
     api = pytest.importorskip("playwright.sync_api")
     if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):

@@ -1,16 +1,17 @@
-"""pycocoevalcap, as the reference."""
+"""pycocoevalcap, as the reference. The benchmark uses it too, so this needs no pytest."""
 
+import importlib.util
 import shutil
 from pathlib import Path
+from unittest import SkipTest
 
-import pytest
 
-
-def scorer_folder():
-    package = pytest.importorskip("pycocoevalcap")
-    if not shutil.which("java"):
-        pytest.skip("needs Java")
-    return Path(next(iter(package.__path__)))
+def scorer_folder(java=True):
+    if not (spec := importlib.util.find_spec("pycocoevalcap")):
+        raise SkipTest("needs pycocoevalcap")
+    if java and not shutil.which("java"):
+        raise SkipTest("needs Java")
+    return Path(next(iter(spec.submodule_search_locations)))
 
 
 def official_tokens(captions):
@@ -23,7 +24,7 @@ def official_tokens(captions):
 
 def official_scores(candidates, references):
     """Takes tokenised text. Returns the corpus scores, and each image's ROUGE-L and CIDEr."""
-    pytest.importorskip("pycocoevalcap")
+    scorer_folder(java=False)
     from pycocoevalcap.bleu.bleu import Bleu
     from pycocoevalcap.cider.cider import Cider
     from pycocoevalcap.rouge.rouge import Rouge

@@ -49,3 +49,23 @@ def test_a_model_trained_on_the_gpu_scores_on_the_cpu(csan, toy):
 def test_doctor_passes(csan, extractor):
     checks = csan("doctor", "--deep", "--extractor", extractor, "--json").json
     assert all("cuda" in each["found"] and each["state"] == "ok" for each in checks[-2:])
+
+
+@pytest.mark.parametrize(("base", "second"), [("butd", "csan"), ("transformer", "csan-copy")])
+def test_compiled_steps_in_cuda_graphs_give_the_same_gradients(base, second):
+    compute = Compute("cuda", "float32")
+    model = tiny_model(base, second).to(compute.device)
+    graphs = update.start_compiling(model, compute.device)
+    for seed in range(4):  # it runs as usual, is recorded, and is replayed twice
+        batch, found = on(tiny_batch(seed=seed), compute.device), []
+        for options, some in ((TrainOptions(), None), (TrainOptions(compile=True), graphs)):
+            model.zero_grad()
+            sums = update.backward(model, batch, options, compute, graphs=some)
+            found.append([sums, *(weight.grad.clone() for weight in model.parameters())])
+        torch.testing.assert_close(*found, rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("options", [("--compile",), ("--precision", "float16")])
+def test_it_learns(csan, toy, options):
+    csan("train", *QUICK, "--epochs", 18, *options)
+    assert csan("evaluate", "--json").json["final"]["ROUGE_L"] > 0.95

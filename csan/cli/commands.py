@@ -10,7 +10,7 @@ import time
 from csan import console, ranks
 from csan.cli import data, training, captions, scores, tools  # noqa: F401  (each adds its commands, in this order)
 from csan.cli.app import app
-from csan.device import prefer_huge_pages
+from csan.device import tune_allocator
 from csan.errors import CsanError, reason
 
 _NO_MEMORY = ("out of memory", "can't allocate memory")
@@ -22,7 +22,7 @@ def run() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     console.speak()
-    prefer_huge_pages()
+    tune_allocator()
     # Reading COCO's captions makes millions of lists, and at its usual pace the collector walks them again and again.
     gc.set_threshold(200_000)
     try:

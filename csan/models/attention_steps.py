@@ -8,7 +8,6 @@ import math
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from csan.device import launch_bound
@@ -31,8 +30,9 @@ class _Tape:
         if launch_bound(self.w.device):
             self.scored = [tuple(map(torch.cat, zip(*self.scored, strict=True)))]
         to_keys, to_w = self.keys.new_zeros(self.keys.shape), torch.zeros_like(self.w)
+        images = torch.arange(len(to_keys), device=to_keys.device)
         for image, hidden, to_scores, inner in self.scored:
-            owners = F.one_hot(image, len(to_keys)).T.to(inner.dtype)
+            owners = (images[:, None] == image).to(inner.dtype)
             to_keys.flatten(1).addmm_(owners, inner.flatten(1))
             to_w.addmv_(hidden.flatten(0, 1).T, to_scores.flatten())
         self.scored, self.mixed = [], []

@@ -1,6 +1,6 @@
 """Layers for a recurrent loop, where a few rows meet the same large weights at every step."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -17,6 +17,7 @@ from csan.device import launch_bound
 _ONEDNN_CALLS = ("_reorder_linear_weight", "_linear_pointwise", "_is_mkldnn_bf16_supported")
 _ONEDNN = torch.backends.mkldnn.is_available() and all(hasattr(torch.ops.mkldnn, name) for name in _ONEDNN_CALLS)
 _ONEDNN_FROM_WEIGHTS = 1 << 16
+_MOST_STEP_ROWS = 256
 _PACKS = torch.backends.cpu.get_cpu_capability() != "AVX2"
 
 
@@ -32,19 +33,28 @@ class _Product:
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         self.weight, self.bias = weight, bias
         native = weight.dtype == torch.float32 or (weight.dtype == torch.bfloat16 and _has_packed_bfloat16())
-        self._onednn = _ONEDNN and weight.is_cpu and native and weight.numel() >= _ONEDNN_FROM_WEIGHTS
+        self.onednn = _ONEDNN and weight.is_cpu and native and weight.numel() >= _ONEDNN_FROM_WEIGHTS
 
     @cached_property
     def _packed(self) -> Tensor:
         return torch.ops.mkldnn._reorder_linear_weight(self.weight, 64) if _PACKS else self.weight
 
     def __call__(self, x: Tensor) -> Tensor:
-        if not self._onednn:
+        if not self.onednn:
             return F.linear(x, self.weight, self.bias)
-        # oneDNN compiles a kernel for each shape, and a batch's number of tokens is rarely the same twice.
-        if len(x) > 256 and len(x) % 32:
-            return self(F.pad(x, (0, 0, 0, -len(x) % 32)))[: len(x)]
-        return torch.ops.mkldnn._linear_pointwise(x.contiguous(), self._packed, self.bias, "none", [], "")
+        if len(x) <= _MOST_STEP_ROWS:
+            return torch.ops.mkldnn._linear_pointwise(x.contiguous(), self._packed, self.bias, "none", [], "")
+        # So many rows are all of a pass's, and packing would not pay.
+        product = torch.ops.mkldnn._linear_pointwise(_joined([x]), self.weight, self.bias, "none", [], "")
+        return product[: len(x)]
+
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    """Rows (R, d), joined. On a CPU, zeros follow up to a round number: oneDNN compiles a kernel for each shape,
+    a batch's number of tokens is rarely the same twice, and odd sums run a third slower."""
+    spare = 0 if launch_bound(parts[0].device) else -sum(map(len, parts)) % 32
+    parts = [*parts, parts[0].new_zeros(spare, parts[0].shape[1])] if spare else parts
+    return torch.cat(tuple(parts)) if len(parts) > 1 else parts[0].contiguous()
 
 
 def _has_packed_bfloat16() -> bool:
@@ -63,9 +73,10 @@ class _Tape:
 
     def gradients(self) -> tuple[Tensor, Tensor | None]:
         """Of the weight, in one product, and of the bias."""
-        inputs, grads = (torch.cat(parts) if len(parts) > 1 else parts[0] for parts in zip(*self.steps, strict=True))
+        inputs, grads = map(_joined, zip(*self.steps, strict=True))
         self.steps.clear()
-        return grads.T @ inputs, None if self.forward.bias is None else grads.sum(0)
+        by_output = grads.T.contiguous() if self.forward.onednn else grads.T  # the copy costs less than it saves
+        return by_output @ inputs, None if self.forward.bias is None else grads.sum(0)
 
 
 class AllSteps(torch.autograd.Function):

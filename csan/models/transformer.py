@@ -5,11 +5,13 @@ Training runs every position at once, on the real tokens only. Search steps it w
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from csan.models.attention import Keys
 from csan.models.decoder import Base, Memory, Projected, State, Step
@@ -29,7 +31,9 @@ def _heads(x: Tensor) -> Tensor:
 def _attend(queries: Tensor, memory: Keys, causal: bool = False) -> Tensor:
     """queries: (B, L, H); `memory` is split by `_heads`. Returns (B, L, H)."""
     mask = None if memory.mask is None else memory.mask[:, None, None]
-    seen = F.scaled_dot_product_attention(_heads(queries), memory.keys, memory.values, mask, is_causal=causal)
+    # On a CPU, the fused kernel's backward pass takes several times as long as the plain one's on so few words.
+    with sdpa_kernel(SDPBackend.MATH) if queries.is_cpu and queries.requires_grad else nullcontext():
+        seen = F.scaled_dot_product_attention(_heads(queries), memory.keys, memory.values, mask, is_causal=causal)
     return seen.transpose(1, 2).flatten(2)
 
 

@@ -42,6 +42,7 @@ class TwoPass(nn.Module):
         super().__init__()
         self.steps = max_length + EXTRA_STEPS
         base, second = options.specs
+        self.built_in = base.built_in and second.built_in
         self.base: Base = base.load()(options, words, feature_width, **options.own(base))
         self.second: SecondPass | None = (
             second.load()(options, words, self.base, **options.own(second)) if second.target else None

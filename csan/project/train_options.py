@@ -42,6 +42,7 @@ class TrainOptions(Options):
     baseline: str = option("mean", "What a sample's reward is compared with.", choices=("mean", "greedy"))
     keep: str = option("best", "The final model: whichever validates best, or a fixed one.", choices=KEEP)
     validate_every: int = option(1, "Epochs between validations; each stage's last is always validated.", 1)
+    compile: bool = option(False, "Use torch.compile, and on a GPU, CUDA graphs. It changes only the speed.")
     seed: int = option(0, "Seeds the weights, the order of images and dropout.", 0, 2**32 - 1)
 
     def __post_init__(self) -> None:
@@ -54,7 +55,7 @@ class TrainOptions(Options):
 
 def in_effect(settings: dict[str, Any], outside_drafts: bool = False) -> dict[str, Any]:
     """Without the options that cannot change this run, so that changing one does not train it again."""
-    unused = ignored_options(settings.get("base", ""), settings.get("second_pass", ""))
+    unused = ignored_options(settings.get("base", ""), settings.get("second_pass", "")) | {"compile"}
     unused |= set(() if settings.get("self_critical_epochs") else _SELF_CRITICAL)
     unused |= set(() if settings.get("epochs") else _CROSS_ENTROPY)
     unused |= set(_SECOND_PASS if settings.get("second_pass") == "none" else ["drafts"] if outside_drafts else ())

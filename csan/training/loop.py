@@ -55,6 +55,7 @@ class Trainer:
         )
         self.optimiser = update.make_optimiser(model, options)
         self.scaler = update.make_scaler(compute)
+        self.graphs = update.start_compiling(model, compute.device) if options.compile else None
         self.progress = Progress()
         self.steps = examples.steps(options.batch_size)
         self.epochs = options.epochs + options.self_critical_epochs
@@ -107,7 +108,9 @@ class Trainer:
         with _interrupt_deferred() as interrupted:
             for batch in batches:
                 update.seed_step(options.seed, now.epoch, now.step)
-                self._sums += update.backward(self.model, batch, options, self.compute, sampling, reward, self.scaler)
+                self._sums += update.backward(
+                    self.model, batch, options, self.compute, sampling, reward, self.scaler, self.graphs
+                )
                 rate = update.learning_rate(options, now.epoch, now.step, self.steps)
                 update.apply_gradients(self.model, self.optimiser, rate, options.clip, self.scaler)
                 now.step += 1

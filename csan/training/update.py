@@ -1,5 +1,7 @@
 """One optimiser step, on one process or many, and the schedules that set its rates."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -7,10 +9,14 @@ from torch.amp import GradScaler
 
 from csan import ranks
 from csan.device import Compute, launch_bound
+from csan.errors import CsanError, reason
+from csan.models.compiler import compiling
 from csan.models.two_pass import TwoPass
 from csan.project.train_options import TrainOptions
 from csan.training.examples import Batch
+from csan.training.graphs import Graphs
 from csan.training.losses import Term, cross_entropy, self_critical
+from csan.training.padding import padded
 from csan.training.reward import Reward
 
 PARTS = ("base", "second")
@@ -57,6 +63,18 @@ def make_scaler(compute: Compute) -> GradScaler:
     return GradScaler(compute.device.type, _FIRST_SCALE, enabled=compute.dtype == torch.float16)
 
 
+def start_compiling(model: nn.Module, device: torch.device) -> Graphs | None:
+    """For `--compile`. It meets a missing compiler before the first step, and gives a GPU its graphs."""
+    try:
+        torch.compile(lambda x: x.sigmoid() * x)(torch.ones(8, device=device))
+    except Exception as error:  # torch has no public class for these
+        needs = "Triton and a C compiler" if device.type == "cuda" else "a C++ compiler"
+        raise CsanError(
+            f"--compile failed here ({reason(error)}). It needs {needs}; or leave it out, which changes only the speed."
+        ) from error
+    return Graphs(trainable(model)) if device.type == "cuda" else None
+
+
 def backward(
     model: TwoPass,
     batch: Batch | None,
@@ -65,11 +83,32 @@ def backward(
     sampling: float = 0.0,
     reward: Reward | None = None,
     scaler: GradScaler = _UNSCALED,
+    graphs: Graphs | None = None,
 ) -> Tensor:
     """Leave the whole step's gradient on every process. Self-critical if a reward is given.
 
     Returns this process's sums for the log, (parts, 2): the loss and its tokens, or the reward and its images.
     """
+    work = partial(_own_gradients, model, options, compute, sampling, reward, scaler)
+    with compiling(options.compile):
+        # A plugin may read all its rows, or wait for the device. A reward is computed on the host.
+        if batch and launch_bound(compute.device) and model.built_in and not reward:
+            shown = graphs.run(work, padded(batch, coarse=True), sampling) if graphs else work(padded(batch))
+        else:
+            shown = work(batch)
+    _share_gradients(trainable(model))
+    return shown
+
+
+def _own_gradients(
+    model: TwoPass,
+    options: TrainOptions,
+    compute: Compute,
+    sampling: float,
+    reward: Reward | None,
+    scaler: GradScaler,
+    batch: Batch | None,
+) -> Tensor:
     terms: dict[str, Term] = {}
     if batch:
         with compute.autocast():
@@ -91,7 +130,6 @@ def backward(
     loss = scaler.scale(sum(means, torch.zeros((), device=compute.device)))
     if terms:
         loss.backward()
-    _share_gradients(trainable(model))
     return shown
 
 

@@ -17,6 +17,7 @@ _MODELS_OWN = ("base", "draft", "swapped")
 _REFUSED = {
     "seed": "Use `seeds`.",
     "run": "A study names its runs by their settings.",
+    "compile": "It changes no result, so it belongs in csan.toml.",
     "n_best": "A score takes one caption a photo.",
 }
 
