@@ -15,7 +15,7 @@ import torch
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from benchmarks import ours, peers
-from benchmarks.timing import Entry, Side, Timing, Work, peak_flops, race
+from benchmarks.timing import Entry, Side, Timing, Work, peak_flops, python, race
 from benchmarks.workload import Workload, has_coco
 from csan.data.captions import read_captions
 from csan.data.results import read_results
@@ -32,8 +32,9 @@ TARGETS = {
     "self_critical": 8,
     "extract": 3.5,
     "score": 7,
+    "first_caption": 0.5,
 }
-WITHOUT_BFLOAT16 = ("train_fp32", "score")
+WITHOUT_BFLOAT16 = ("train_fp32", "score", "first_caption")
 Result = tuple[str, Timing, Timing | None]  # the key, csan's time and the peer's
 
 
@@ -113,9 +114,18 @@ class Bench:
         given = list(found.values()), [entries[index].captions for index in found]
         yield self.pair("score", partial(ours.scoring, *given), partial(peers.scoring, *given))
 
+    def first_caption(self) -> Iterator[Result]:
+        """Its peer is Python importing torch."""
+        photo = str(Path(__file__).parent.parent / "docs" / "chelsea.jpg")
+        commands = {"csan": ["-m", "csan", "caption", photo, "--model", "starter"], "torch": ["-c", "import torch"]}
+        side = Side()
+        timings = race({name: Entry(side, partial(python, each)) for name, each in commands.items()}, self.rounds)
+        say(f"  import torch: {timings['torch']}")
+        yield "first_caption", timings["csan"], timings["torch"] if self.theirs else None
+
 
 def main() -> None:
-    parts = ["train", "transformer", "beam", "self_critical", "extract", "score", "operations"]
+    parts = ["train", "transformer", "beam", "self_critical", "extract", "score", "first_caption", "operations"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", type=Path, help="a checkout of ruotianluo/ImageCaptioning.pytorch")
     parser.add_argument("--data", type=Path, default=os.environ.get("CSAN_TEST_DATA"), help="default: CSAN_TEST_DATA")

@@ -4,6 +4,8 @@ import contextlib
 import multiprocessing
 import os
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
@@ -81,6 +83,11 @@ def alone(work: Work, rounds: int) -> Timing:
     seconds = [_time("alone", number) for number in range(rounds + 1)]
     _forget("alone")
     return Timing(seconds[1:])
+
+
+def python(arguments: list[str]) -> Work:
+    """A new process, from its start to its end."""
+    return lambda _: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
 
 
 class OperationCounter(TorchDispatchMode):

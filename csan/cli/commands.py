@@ -1,6 +1,7 @@
 """All the commands, and what becomes of their errors."""
 
 # ruff: noqa: I001
+import atexit
 import gc
 import io
 import signal
@@ -25,6 +26,7 @@ def run() -> None:
     tune_allocator()
     # Reading COCO's captions makes millions of lists, and at its usual pace the collector walks them again and again.
     gc.set_threshold(200_000)
+    atexit.register(gc.freeze)  # Python's last collection would spend a second on torch's modules
     try:
         app(prog_name="csan")
     except CsanError as error:

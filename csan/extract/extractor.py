@@ -19,6 +19,7 @@ from csan.extract.choice import weights_of
 from csan.extract.network import Network
 from csan.extract.options import EXTRACTORS, ExtractOptions, region_range
 from csan.extract.photos import Photo, load_photo
+from csan.extract.weights import configs_digest
 
 # Pixels in a batch. A CPU is fastest while the activations stay in its cache.
 _CPU_PIXELS, _GPU_PIXELS = 8 * 224 * 224, 8 * 600 * 1000
@@ -32,14 +33,20 @@ class _Decoded(NamedTuple):
 
 class Extractor:
     def __init__(
-        self, fingerprint: Fingerprint, compute: Compute, load: Callable[[Any], Image.Image] = load_photo
+        self,
+        fingerprint: Fingerprint,
+        compute: Compute,
+        load: Callable[[Any], Image.Image] = load_photo,
+        trace: bool = False,
     ) -> None:
-        """`load` opens a photo. It is called on several threads."""
+        """`load` opens a photo. It is called on several threads. `trace` spends disk on a quicker start next time."""
         name = fingerprint.name
         spec = EXTRACTORS.needed_by("This model", name)
         settings = ExtractOptions(name, **fingerprint.settings).settings(name)
         options = ExtractOptions().own_options(name, fingerprint)
         weights, regions = weights_of(fingerprint), region_range(settings["regions"])
+        if trace and spec.traces and weights and fingerprint.weights and compute.device.type == "cpu":
+            options["trace_key"] = [fingerprint.identity(), configs_digest(weights), compute.dtype_name]
         self.network: Network = spec.load()(weights, settings["image_size"], regions, compute, **options)
         self._fingerprint, self._load = fingerprint, load
         self._device = compute.device

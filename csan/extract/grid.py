@@ -2,22 +2,40 @@
 
 import inspect
 import math
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
+from csan.device import Compute
 from csan.errors import CsanError, reason
 from csan.extract.network import Detections, Network, load_pretrained
+from csan.extract.traces import traced
 
 
 class Grid(Network):
-    def load(self, weights: Path) -> None:
+    def load(self, weights: Path, trace_key: object = None) -> None:
+        self._side = math.isqrt(self.regions[0])
+        build = partial(_Backbone, weights, self.image_size, self._side, self.compute)
+        self._backbone = build() if trace_key is None else traced(trace_key, build, self.image_size)
+
+    def __call__(self, pixels: Tensor) -> list[Detections]:
+        side, features = self._side, self._backbone(pixels)
+        corners = [(x, y, x + 1, y + 1) for y in range(side) for x in range(side)]
+        boxes = torch.tensor([(0, 0, side, side), *corners]) * (self.image_size / side)
+        return [Detections(each, boxes, torch.ones(len(boxes)), torch.full((len(boxes),), -1)) for each in features]
+
+
+class _Backbone(nn.Module):
+    def __init__(self, weights: Path, image_size: int, side: int, compute: Compute) -> None:
+        super().__init__()
+        self.image_size, self.side, self.compute = image_size, side, compute
         model, scaling = load_pretrained("AutoModel", weights)
-        self.model = getattr(model, "vision_model", model).to(self.compute.device)
-        self.scaling = scaling.to(self.compute.device)
+        self.model = getattr(model, "vision_model", model).to(compute.device).requires_grad_(False)
+        self.scaling = scaling.to(compute.device)
         self.patch = getattr(self.model.config, "patch_size", None)
         self._folder = weights.parent
         inputs = inspect.signature(self.model.forward).parameters
@@ -29,7 +47,8 @@ class Grid(Network):
         if "pixel_values" not in inputs:
             raise CsanError(f"{self._folder} is not a vision backbone. Try --weights facebook/dinov2-small.")
 
-    def __call__(self, pixels: Tensor) -> list[Detections]:
+    def forward(self, pixels: Tensor) -> Tensor:
+        """(B, 3, H, W) to (B, 1 + side x side, D)."""
         any_size = {"interpolate_pos_encoding": True} if self.model.config.model_type.startswith(_FIXED_SIZE) else {}
         try:
             with self.compute.autocast():
@@ -44,20 +63,14 @@ class Grid(Network):
             ) from error
         if cells.is_mps:  # which pools only to sizes that divide the map's
             whole, cells = whole.cpu(), cells.cpu()
-        side = math.isqrt(self.regions[0])
-        features = torch.cat([whole[:, None], F.adaptive_avg_pool2d(cells, side).flatten(2).transpose(1, 2)], 1)
-
-        step = self.image_size / side
-        corners = [(x, y, x + 1, y + 1) for y in range(side) for x in range(side)]
-        boxes = torch.tensor([(0, 0, side, side), *corners]) * step
-        return [Detections(each, boxes, torch.ones(len(boxes)), torch.full((len(boxes),), -1)) for each in features]
+        return torch.cat([whole[:, None], F.adaptive_avg_pool2d(cells, self.side).flatten(2).transpose(1, 2)], 1)
 
     def _split(self, output: Any) -> tuple[Tensor, Tensor]:
         """A convolutional map (B, D, h, w) or tokens (B, T, D), to the whole (B, D) and the map (B, D, h, w)."""
         hidden = output.last_hidden_state.float()
         if hidden.dim() == 4:
             return hidden.mean((2, 3)), hidden
-        side = min(math.isqrt(hidden.shape[1]), self.image_size // (self.patch or 1))
+        side = min(math.isqrt(int(hidden.shape[1])), self.image_size // (self.patch or 1))
         cells = hidden[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
         if hidden.shape[1] > side * side:
             return hidden[:, 0], cells

@@ -20,6 +20,7 @@ class ExtractorSpec(Spec):
     image_size: int = 224
     hub_file: str = "model.safetensors"
     needs_detectron2: bool = False
+    traces: bool = False  # whether `load` takes a `trace_key`, and then starts sooner next time
 
 
 _ZOO = "https://dl.fbaipublicfiles.com/detectron2/COCO-Detection"
@@ -41,7 +42,7 @@ EXTRACTORS = Registry(
             needs_detectron2=True,
         ),
         "detr": ExtractorSpec(target="csan.extract.detr:Detr", weights="facebook/detr-resnet-50", image_size=480),
-        "grid": ExtractorSpec(target="csan.extract.grid:Grid", weights="facebook/dinov2-small"),
+        "grid": ExtractorSpec(target="csan.extract.grid:Grid", weights="facebook/dinov2-small", traces=True),
     },
 )
 GET_DETECTRON2 = (

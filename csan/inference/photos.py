@@ -87,7 +87,7 @@ class PhotoCaptioner:
 
     @cached_property
     def extractor(self) -> Extractor:
-        return Extractor(self.fingerprint, self.models.compute)
+        return Extractor(self.fingerprint, self.models.compute, trace=True)
 
     @cached_property
     def _drafter(self) -> "PhotoCaptioner | HubPhotoCaptioner":
