@@ -13,7 +13,11 @@ def zoo_config(depth=101):
     """The zoo's own file, which shares nothing with csan's way of building the model."""
     import detectron2
     from detectron2.config import get_cfg
+    from detectron2.utils.file_io import PathManager
+    from iopath.common.file_io import g_pathmgr
 
+    for manager in (PathManager, g_pathmgr):
+        manager.set_logging(False)  # its telemetry fails, and prints a traceback
     config = get_cfg()
     folder = Path(detectron2.__file__).parent / "model_zoo" / "configs" / "COCO-Detection"
     config.merge_from_file(str(folder / f"faster_rcnn_R_{depth}_C4_3x.yaml"))

@@ -1,4 +1,4 @@
-"""Pooling a map over boxes, and choosing boxes as the bottom-up features do. Always in float32."""
+"""Pooling a map over boxes, and choosing boxes as the bottom-up features do."""
 
 import numpy as np
 import torch
@@ -32,6 +32,7 @@ def roi_align(cells: Tensor, boxes: Tensor, bins: int, every: int = 1) -> Tensor
     """
     depth, height, width = cells.shape
     rows, columns = _taps(boxes[:, 1::2], height, bins, every), _taps(boxes[:, 0::2], width, bins, every)
+    rows, columns = rows.to(cells.dtype), columns.to(cells.dtype)
     strips = rows.flatten(0, 1) @ cells.permute(1, 2, 0).reshape(height, -1)
     return (columns[:, None] @ strips.view(len(boxes), -1, width, depth)).permute(0, 3, 1, 2)
 

@@ -52,8 +52,11 @@ class FasterRcnn(Network):
             conv.norm = None
         self.adapt()
         model.to(self.compute.device, memory_format=torch.channels_last)
-        for part in (model.backbone, model.roi_heads.res5):
+        hidden = model.proposal_generator.rpn_head.conv
+        for part in (model.backbone, hidden, model.roi_heads.res5):
             part.to(self.compute.dtype)
+        # The proposals' scores and offsets stay in float32, as rounding them would change which boxes exist.
+        hidden.register_forward_hook(lambda _, __, output: output.float())
 
     def adapt(self) -> None:
         # res5 starts with 1 x 1 convolutions of stride 2, which never read the odd bins. So those are not pooled.
@@ -71,10 +74,10 @@ class FasterRcnn(Network):
         return self.model.backbone(blue_first.to(self.compute.dtype, memory_format=torch.channels_last))["res4"]
 
     def proposals(self, pixels: Tensor, cells: Tensor) -> list[Tensor]:
-        """Each photo's boxes, (P, 4). In float32, as a rounded score or offset would change which boxes exist."""
+        """Each photo's boxes, (P, 4)."""
         images = ImageList(pixels, [tuple(pixels.shape[2:])] * len(pixels))
         with warnings.catch_warnings(action="ignore"):
-            found, _ = self.model.proposal_generator(images, {"res4": cells.float()})
+            found, _ = self.model.proposal_generator(images, {"res4": cells})
         return [each.proposal_boxes.tensor for each in found]
 
     def pool(self, cells: Tensor, boxes: Tensor) -> Tensor:
@@ -82,7 +85,7 @@ class FasterRcnn(Network):
 
     def describe(self, cells: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
         """One photo's res4 and its boxes, to features (P, 2048) and class probabilities (P, classes + 1)."""
-        heads, cells, parts = self.model.roi_heads, cells.float(), []
+        heads, parts = self.model.roi_heads, []
         for some_boxes in boxes.split(_CPU_BOXES if cells.is_cpu else PROPOSALS):
             pooled = self.pool(cells, some_boxes).to(self.compute.dtype, memory_format=torch.channels_last)
             parts.append(heads.res5(pooled).permute(0, 2, 3, 1).mean((1, 2), dtype=torch.float32))
@@ -124,7 +127,7 @@ class VisualGenomeRcnn(FasterRcnn):
             block.conv2.padding = block.conv2.dilation = (2, 2)
 
     def pool(self, cells: Tensor, boxes: Tensor) -> Tensor:
-        return self.model.roi_heads.pooler([cells[None]], [Boxes(boxes)])
+        return self.model.roi_heads.pooler([cells[None].float()], [Boxes(boxes)])
 
 
 def _load_strictly(model: nn.Module, tensors: dict[str, Tensor], path: Path) -> None:
