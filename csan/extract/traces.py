@@ -23,10 +23,9 @@ def traced(key: object, build: Callable[[], nn.Module], side: int) -> Function:
     versions = [csan.__version__, torch.__version__, version("transformers")]
     path = cache_folder() / "traces" / f"{digest(key)[:16]}-{digest(versions)[:8]}.pt"
     # TorchScript is deprecated and may go. Whatever fails here, damage included, costs only time.
-    with suppress(Exception), warnings.catch_warnings(action="ignore"):
-        with zipfile.ZipFile(path) as archive:
-            if archive.testzip() is None:  # torch writes checksums, and does not read them
-                return _unoptimised(torch.jit.load(path))
+    with suppress(Exception), warnings.catch_warnings(action="ignore"), zipfile.ZipFile(path) as archive:
+        if archive.testzip() is None:  # torch writes checksums, and does not read them
+            return _unoptimised(torch.jit.load(path))
     network = build()
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         _save(network, side, path)

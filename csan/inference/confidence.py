@@ -13,7 +13,6 @@ from csan.project.neighbours import Index
 # The ways of captioning, each with a calibration of its own. Consensus chooses for agreement, and so inflates it.
 ALONE, INDEXED, CONSENSUS = "alone", "indexed", "consensus"
 FEWEST_IMAGES = 100  # to calibrate on
-_TEMPERATURE = 0.1  # lower than consensus's, as validation chose
 _RIDGE = 0.05
 _UNFAMILIAR = 5  # the percentile of the validation photos' nearest cosines below which confidence falls away
 _FALL = 6
@@ -24,7 +23,7 @@ def way(has_index: bool, consensus: bool) -> str:
 
 
 def signals(generations: Sequence[Generation], index: Index | None, photos: np.ndarray) -> np.ndarray:
-    """(captions, 6): the log-probability, whole and a word; the neighbours' agreement, support and crowding; and the
+    """(captions, 6): the log-probability, whole and a word; the neighbours' agreement, unanimity and crowding; and the
     nearest one's cosine. The last four are 0 without an index. photos: (B, D) from `whole_photo`.
     """
     tokens = [each.tokens for each in generations]
@@ -32,12 +31,9 @@ def signals(generations: Sequence[Generation], index: Index | None, photos: np.n
     lengths = np.array([len(caption) + 1 for each in tokens for caption in each])
     similar = [np.zeros(len(lengths))] * 4
     if index:
-        jury, nearest = (
-            Jury(index, photos, tokens),
-            [cosines[0] for _, cosines in index.nearest(photos, 1, copies=True)],
-        )
-        similar = [np.sqrt(jury.agreement(_TEMPERATURE)), jury.support(_TEMPERATURE), jury.crowding()]
-        similar.append(np.repeat(nearest, list(map(len, tokens))))
+        jury, nearest = Jury(index, photos), [cosines[0] for _, cosines in index.nearest(photos, 1, copies=True)]
+        by_photo = (np.repeat(each, list(map(len, tokens))) for each in (jury.unanimity(), jury.crowding, nearest))
+        similar = [np.sqrt(jury.agreement(tokens).clip(min=0)), *by_photo]
     return np.stack([log_probs, log_probs / lengths, *similar], 1)
 
 

@@ -1,64 +1,74 @@
 """Choosing among beams by their agreement with similar photos' captions (Devlin et al., 2015; Mao et al., 2015)."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
 from csan.inference.generation import Generation
-from csan.metrics.cider import cider
-from csan.metrics.ngrams import Overlap
+from csan.metrics.ngrams import ORDERS, Grams, add_by, look_up, pair_keys
 from csan.project.neighbours import Index, Tokens, word_ids
 
-NEIGHBOURS, BEAMS = 20, 12
-_TEMPERATURE = 0.2  # a neighbour counts in proportion to exp(cosine / this)
+NEIGHBOURS, BEAMS = 128, 24
+_RIDGE = 1.2
+_OWN_SAY, _LENGTH_PENALTY = 0.15, 0.7  # of the model's log-probability, which settles near ties
+_CROWD = 20
+
+
+def shares(vectors: np.ndarray, cosines: np.ndarray) -> np.ndarray:
+    """How much each neighbour (n, P) counts: the mixture of them that best rebuilds the photo, by ridge regression.
+
+    Near-copies split one share, and a neighbour that brings in what the photo lacks can count against it.
+    """
+    return np.linalg.solve(vectors @ vectors.T + 1 + _RIDGE * np.eye(len(vectors)), cosines + 1)
 
 
 class Jury:
-    """Each photo's candidate captions, set against the captions of its neighbours."""
+    """The n-grams that each photo's neighbours lead one to expect, weighted as CIDEr weighs them."""
 
-    def __init__(self, index: Index, photos: np.ndarray, candidates: Sequence[Sequence[Tokens]]) -> None:
+    def __init__(self, index: Index, photos: np.ndarray) -> None:
         """photos: (B, D)."""
-        references, cosines = [], list[float]()
-        for nearest, own in index.nearest(photos, NEIGHBOURS):
-            pairs = [
-                (word_ids(text), cosine) for at, cosine in zip(nearest, own, strict=True) for text in index.captions(at)
-            ]
-            texts, values = zip(*pairs or [([], 0.0)], strict=True)
-            references.append(texts)
-            cosines += values
-        self._sizes, self._cosines, self._frequencies = list(map(len, candidates)), np.array(cosines), index.frequencies
-        self._photo = np.repeat(np.arange(len(candidates)), self._sizes)
-        self._overlap = Overlap([word_ids(tokens) for each in candidates for tokens in each], references, self._photo)
+        self._frequencies, self._photos = index.frequencies, len(photos)
+        found, captions, owners, weights = index.nearest(photos, NEIGHBOURS), [], [], []
+        self.crowding = np.array([cosines[:_CROWD].sum() / _CROWD for _, cosines in found])  # (B,) the mean cosine
+        for photo, (nearest, cosines) in enumerate(found):
+            for at, share in zip(nearest, shares(index.vectors[nearest].astype(np.float32), cosines), strict=True):
+                own = index.captions(at)
+                captions += own
+                owners += [photo] * len(own)
+                weights += [share / len(own)] * len(own)
+        grams, values = self._unit_vectors(captions)
+        owner = np.array(owners, np.int64)[grams.sentence]
+        self._keys, first, which = np.unique(pair_keys(grams.gram, owner), return_index=True, return_inverse=True)
+        self._expected = np.bincount(which, values * np.array(weights)[grams.sentence])
+        self._owner = owner[first]
 
-    def by_photo(self, values: np.ndarray) -> list[np.ndarray]:
-        return np.split(values, np.cumsum(self._sizes)[:-1])
+    def _unit_vectors(self, captions: Sequence[Tokens]) -> tuple[Grams, np.ndarray]:
+        """Each caption's n-grams and their TF-IDF, at unit length for each n. A repeated one gains nothing."""
+        grams = Grams.of(list(map(word_ids, captions)))
+        rarity = self._frequencies.rarity(grams.gram)
+        norms = np.sqrt(add_by(grams.sentence, grams.order, (grams.times * rarity) ** 2, len(captions)))
+        return grams, rarity / norms[grams.sentence, grams.order].clip(min=1e-12)
 
-    def agreement(self, temperature: float = _TEMPERATURE) -> np.ndarray:
-        """(candidates,): CIDEr-D, in which nearer neighbours count for more."""
-        return cider(self._overlap, self._frequencies, np.exp(self._cosines / temperature))
+    def agreement(self, candidates: Sequence[Sequence[Tokens]]) -> np.ndarray:
+        """(candidates,), for each photo's in turn: an estimate of its CIDEr."""
+        owner = np.repeat(np.arange(len(candidates)), list(map(len, candidates)))
+        grams, values = self._unit_vectors(list(chain.from_iterable(candidates)))
+        expected = look_up(self._keys, self._expected, pair_keys(grams.gram, owner[grams.sentence]))
+        return 10 / ORDERS * np.bincount(grams.sentence, values * expected, len(owner))
 
-    def support(self, temperature: float) -> np.ndarray:
-        """(candidates,): the share of the neighbours' captions that have a word, over its words, weighted by rarity."""
-        overlap, grams = self._overlap, self._overlap.candidates
-        of_word = (self._frequencies.rarity(grams.gram) * (grams.order == 0))[overlap.entry]
-        weights = of_word * np.exp(self._cosines / temperature)[overlap.pair_reference[overlap.pair]]
-        found, whole = (
-            np.bincount(grams.sentence[overlap.entry], each, len(self._photo))
-            for each in (weights * (overlap.reference_times > 0), weights)
-        )
-        return found / whole.clip(min=1e-12)
-
-    def crowding(self) -> np.ndarray:
-        """(candidates,): the neighbours' mean cosine."""
-        photo = self._overlap.reference_image
-        return (np.bincount(photo, self._cosines) / np.bincount(photo))[self._photo]
+    def unanimity(self) -> np.ndarray:
+        """(B,): how far the neighbours' captions agree among themselves."""
+        return np.sqrt(np.bincount(self._owner, self._expected.clip(min=0) ** 2, self._photos) / ORDERS)
 
 
 def rerank(index: Index, photos: np.ndarray, generations: Sequence[Generation], keep: int) -> list[Generation]:
-    """Each photo's `keep` captions that agree most. Ties keep the search's order."""
-    jury, reranked = Jury(index, photos, [each.tokens for each in generations]), []
-    for each, scores in zip(generations, jury.by_photo(jury.agreement()), strict=True):
-        order = np.argsort(-scores, kind="stable")[:keep]
+    """Each photo's `keep` captions that agree most."""
+    candidates, reranked = [each.tokens for each in generations], []
+    by_photo = np.split(Jury(index, photos).agreement(candidates), np.cumsum(list(map(len, candidates)))[:-1])
+    for each, scores in zip(generations, by_photo, strict=True):
+        own = np.array(each.log_probs) / np.array([len(tokens) + 1 for tokens in each.tokens]) ** _LENGTH_PENALTY
+        order = np.argsort(-(scores + _OWN_SAY * own), kind="stable")[:keep]
         reranked.append(
             each._replace(tokens=[each.tokens[i] for i in order], log_probs=[each.log_probs[i] for i in order])
         )

@@ -133,7 +133,7 @@ class DecodeOptions(Options):
     beam_groups: int = option(1, "Diverse beam search: share the beams among this many groups.", 1, 256)
     diversity: float = option(0.5, "Its penalty on a word that an earlier group chose at the same step.", 0, 1000)
     consensus: bool | None = option(
-        None, "Of 12 beams, choose the one most like similar photos' captions. Default: the model's (off)."
+        None, "Of 24 beams, choose the one most like similar photos' captions. Default: the model's (off)."
     )
 
     def __post_init__(self) -> None:

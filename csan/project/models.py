@@ -15,7 +15,7 @@ from csan.project.cache import content_hashes
 from csan.project.run_files import BASE, MODEL
 from csan.project.runs import RECORD, TRAINED_ON, Run, find_run, run_folders
 
-STARTERS = {"starter": Path(__file__).parent.parent / "starter" / MODEL}
+STARTERS = {name: Path(__file__).parent.parent / name / MODEL for name in ("starter", "starter-large")}
 STARTER_TERMS = "For non-commercial research and education, as its training photos are. So are models tuned from it."
 _CONFIG = "config.json"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")

@@ -46,7 +46,7 @@ class ScoringSet:
     def try_out(self, models: Ensemble) -> dict[str, Any]:
         """A finished model's CIDEr without and with consensus, and the calibrations of its confidence.
 
-        On a sample, as consensus's wider search costs four times as much.
+        On a sample, as consensus's wider search costs several times as much.
         """
         step = -(-len(self.rows) // _SAMPLE)
         sample = replace(self, rows=self.rows[::step], references=self.references[::step])

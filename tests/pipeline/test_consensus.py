@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from csan.inference.consensus import rerank
+from csan.inference.consensus import rerank, shares
 from csan.inference.generation import Generation
 from csan.project import neighbours
 from csan.project.neighbours import Index
@@ -51,6 +51,20 @@ def test_the_beam_that_the_neighbours_agree_with_wins():
     beams = Generation([["a", "bird"], ["a", "cat", "sits"], ["a", "dog", "sits"]], [-1, -2, -3], "")
     dog, cat = rerank(index, sides[[0, -1]], [beams, beams], 1)
     assert (dog.best, dog.log_probs, cat.best) == ("a dog sits", [-3], "a cat sits")
+
+
+def test_copies_split_one_share_and_what_the_photo_lacks_counts_against():
+    dog, sofa, cat = np.eye(3)
+    vectors = np.array([dog, *[sofa] * 20, cat])
+    found = shares(vectors, vectors @ (dog + sofa) / 2**0.5)
+    assert found[1:21].sum() < 3 * found[0]
+    assert found[-1] < 0 < found[1]
+
+
+def test_with_no_neighbour_but_itself_a_photo_keeps_the_model_s_order():
+    photos = np.random.default_rng(0).normal(size=(3, 8))
+    beams = Generation([["a", "bird"], ["photo", "1"]], [-1, -2], "")
+    assert rerank(index_of(photos, ["a"] * 3), photos[:1], [beams], 1)[0].best == "a bird"
 
 
 def test_consensus_is_off_until_asked_for_or_exported(csan, toy):
