@@ -23,11 +23,21 @@ from tests.toys import write_features
 ROOT = Path(__file__).parent.parent
 
 
-def test_it_is_small_and_is_what_its_recipe_makes():
-    info, row = read_info(STARTERS["starter"]), read_study(ROOT / "studies" / "starter.toml")[1].rows[0]
+@pytest.mark.parametrize(("name", "most"), [("starter", 30e6), ("starter-large", 40e6)])
+def test_it_is_small_and_is_what_its_recipe_makes(name, most):
+    info, row = read_info(STARTERS[name]), read_study(ROOT / "studies" / f"{name}.toml")[1].rows[0]
     decoding = {"length_penalty": info.length_penalty, "consensus": info.consensus}
     assert row.settings == {key: (info.training | decoding).get(key, row.settings["data"]) for key in row.settings}
-    assert STARTERS["starter"].stat().st_size <= 30e6
+    assert STARTERS[name].stat().st_size <= most
+
+
+def test_the_large_starter_is_found_by_name_and_asks_for_its_own_features(csan):
+    info = read_info(STARTERS["starter-large"])
+    assert info.extractor.source == "google/siglip2-base-patch16-224"
+    write_features("large.h5", {"a.jpg": np.ones((50, 768))}, info.extractor)
+    assert csan("caption", "--features", "large.h5", "--model", "starter-large", "--json").json[0]["caption"]
+    write_features("small.h5", {"a.jpg": np.ones((37, 384))}, read_info(STARTERS["starter"]).extractor)
+    assert "--like starter-large" in csan.error("caption", "--features", "small.h5", "--model", "starter-large")
 
 
 def test_the_readme_shows_its_captions_and_non_photos_get_less_confidence_than_any():

@@ -75,7 +75,8 @@ Models = Annotated[
         "--model",
         "--run",
         metavar="MODEL",
-        help="A run folder, a model file, `starter` or a hub id; repeat for an ensemble. Default: the newest run.",
+        help="A run folder, a model file, `starter`, `starter-large` or a hub id; "
+        "repeat for an ensemble. Default: the newest run.",
     ),
 ]
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 import csan
 from csan.errors import CsanError
+from csan.extract.network import quiet_transformers
 from csan.files import atomic, cache_folder, digest
 
 Function = Callable[[Tensor], Tensor]
@@ -27,7 +28,7 @@ def traced(key: object, build: Callable[[], nn.Module], side: int) -> Function:
         if archive.testzip() is None:  # torch writes checksums, and does not read them
             return _unoptimised(torch.jit.load(path))
     network = build()
-    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+    with suppress(Exception), warnings.catch_warnings(action="ignore"), quiet_transformers():
         _save(network, side, path)
     return network
 

@@ -60,11 +60,11 @@ class Calibration:
         return estimate * (found[:, -1] / self.familiar).clip(0, 1) ** _FALL if self.familiar > 0 else estimate
 
 
-# For a model without a calibration of its own. Fitted as `train` does, for a BUTD on 400 COCO photos.
+# For a model without a calibration of its own. They are the starter's, which `train` fitted.
 _USUAL = {
-    ALONE: Calibration((0.038, 0.266, 0.0, 0.0, 0.0, 0.0), 1.054),
-    INDEXED: Calibration((0.018, 0.242, 0.256, 0.286, -0.425, 0.415), 0.526),
-    CONSENSUS: Calibration((0.009, 0.297, 0.220, 0.481, -0.305, 0.246), 0.495),
+    ALONE: Calibration((0.014, 0.555, 0.0, 0.0, 0.0, 0.0), 1.167),
+    INDEXED: Calibration((0.003, 0.25, 0.589, 0.97, -0.413, -0.008), 0.395),
+    CONSENSUS: Calibration((0.004, 0.263, 0.645, 0.37, -0.485, 0.182), 0.352),
 }
 
 

@@ -30,7 +30,7 @@ def compilable(
     function: Callable[Arguments, Result], eager: Callable[Arguments, Result] | None = None
 ) -> Callable[Arguments, Result]:
     """`function`, compiled inside `compiling`. Elsewhere `eager` runs, if there is one."""
-    compiled = cache(lambda: torch.compile(function, dynamic=True, fullgraph=True))
+    compiled = cache(lambda: torch.compile(function, dynamic=True))
 
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         # The compiler would start again for a tensor of one row.

@@ -32,4 +32,6 @@ class Rdn(Butd):
 
     def extra_loss(self, outputs: Tensor, positions: Tensor) -> Tensor:
         guess = self.position(outputs).squeeze(1).to(positions.dtype).sigmoid()
-        return POSITION_WEIGHT * (guess - positions).square().where(positions > 0, 0).sum()
+        return (
+            POSITION_WEIGHT * (guess - positions).square().masked_fill(positions == 0, 0).sum()
+        )  # padding stands at 0

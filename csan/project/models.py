@@ -112,7 +112,9 @@ def locate(name: str | Path | None) -> Model:
         path.parent.exists() or path.parts[0] == "runs" or path.suffix in _FILE_ENDINGS
     ):
         return Model(text, _from_hub(text), local=False)
-    raise NoSuchModel(f"There is no model or run '{text}'. Give a run folder, a model file, `starter` or a hub id.")
+    raise NoSuchModel(
+        f"There is no model or run '{text}'. Give a run folder, a model file, `starter`, `starter-large` or a hub id."
+    )
 
 
 def locate_all(names: Sequence[str | Path] | None, default: Path | None) -> list[Model]:

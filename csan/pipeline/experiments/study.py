@@ -23,7 +23,7 @@ from csan.project.settings import Settings
 from csan.report.tables import FORMATS, TextTable
 
 # All that a study takes from outside its file, so that a csan.toml cannot change its results.
-_OUTSIDE = ("data", "features", "captions", "splits", "device", "precision")
+_OUTSIDE = ("data", "features", "captions", "splits", "device", "precision", "compile")
 
 
 def run_study(
