@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from csan.training.examples import Batch, Drafted
+from csan.training.examples import Batch
 
 _MOST_GRAPHS = 6  # each keeps a copy of the gradients
 
@@ -75,7 +75,7 @@ class Graphs:
 def _tensors_only(batch: Batch, device: torch.device) -> Batch:
     """A graph would keep a Python number for ever. Cross-entropy reads no references."""
 
-    def changed(part: Batch | Drafted) -> Any:
+    def changed(part: Any) -> Any:
         return part._replace(references=[], tokens=torch.full((), part.tokens, device=device))
 
     return changed(batch._replace(drafted=batch.drafted and changed(batch.drafted)))

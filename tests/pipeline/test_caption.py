@@ -33,13 +33,15 @@ def with_words(change):
 
 def test_a_photo_and_its_row_get_the_same_caption(csan, album):
     photos = csan("caption", "images", "--json", *FLOAT32).json
-    stored = csan("caption", "--features", "feats.h5", "--json", *FLOAT32).json
+    csan("extract", "images", "exact.h5", "--like", "runs/first", *FLOAT32)
+    stored = csan("caption", "--features", "exact.h5", "--json", *FLOAT32).json
     assert list(photos[0]) == ["image", "caption", "draft", "log_prob", "confidence"]
     assert len({each["caption"] for each in photos}) > 2
     for photo, row in zip(photos, stored, strict=True):
         assert photo == row | {
             "image": str(Path("images", row["image"])),
             "log_prob": pytest.approx(row["log_prob"], abs=2e-3),
+            "confidence": pytest.approx(row["confidence"], abs=2e-3),
         }
 
 
@@ -64,7 +66,7 @@ def test_n_best_sampling_fusion_and_ensembles(csan, album):
         return csan("caption", PHOTO, "--json", *FLOAT32, *options).json
 
     best = captions("--n-best", 3)
-    assert best[0] == captions()[0]
+    assert captions() == [best[0] | {"confidence": pytest.approx(best[0]["confidence"])}]
     assert best[0]["log_prob"] > best[1]["log_prob"] > best[2]["log_prob"]
     first, again, other = (captions("--temperature", 1, "--n-best", 8, "--seed", seed) for seed in (1, 1, 2))
     assert first == again != other

@@ -54,11 +54,14 @@ def test_the_beam_that_the_neighbours_agree_with_wins():
 
 
 def test_copies_split_one_share_and_what_the_photo_lacks_counts_against():
-    dog, sofa, cat = np.eye(3)
-    vectors = np.array([dog, *[sofa] * 20, cat])
-    found = shares(vectors, vectors @ (dog + sofa) / 2**0.5)
-    assert found[1:21].sum() < 3 * found[0]
-    assert found[-1] < 0 < found[1]
+    dog, sofa = np.eye(2)
+    both = (dog + sofa) / 2**0.5
+    vectors = np.array([dog, *[sofa] * 20])
+    found = shares(vectors, vectors @ both)
+    assert found[0] < found[1:].sum() < 3 * found[0]
+    vectors = np.array([*[both] * 5, sofa])
+    found = shares(vectors, vectors @ dog)
+    assert found[-1] < 0 < found[0]
 
 
 def test_with_no_neighbour_but_itself_a_photo_keeps_the_model_s_order():

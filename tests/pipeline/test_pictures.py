@@ -82,6 +82,7 @@ def test_the_report_works_offline_on_a_phone_and_markup_stays_text(csan, album, 
 
 
 def test_the_reports_gain_is_over_a_base_that_was_decoded_the_same_way(csan, album, browser):
+    Path("runs/first/base.safetensors").write_bytes(Path("runs/first/model.safetensors").read_bytes())  # one epoch's
     csan("report", "--fusion", 1, "--split", "train")
     page = browser.new_page()
     page.goto(Path("report.html").absolute().as_uri())

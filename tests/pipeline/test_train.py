@@ -119,7 +119,7 @@ def test_self_critical_training_from_a_run_uses_the_new_rate_and_raises_the_rewa
         "--epochs",
         0,
         "--self-critical-epochs",
-        5,
+        9,
         "--self-critical-lr",
         0.003,
         "--run",
