@@ -43,7 +43,6 @@ BASES = Registry(
         "transformer": ModelSpec(
             target="csan.models.transformer:Transformer",
             options=TransformerOptions,
-            defaults={"dropout": 0.2},
             rate_scale=0.25,
             ignores=_NO_ATTENTION,
             heads=TRANSFORMER_HEADS,
