@@ -53,11 +53,11 @@ class PackedCaptions(NamedTuple):
             tensor.new_full((length * count,), PAD).index_copy_(0, places, tensor)
             for tensor in (self.previous, self.targets, self.positions)
         )
-        cells = torch.arange(count * length).view(count, length).T.flatten()
+        cells = torch.arange(count * length, device=places.device).view(count, length).T.flatten()
         return PackedCaptions(previous, targets, rows.image.repeat(length), positions, cells, rows, [count] * length)
 
     def to(self, device: torch.device) -> "PackedCaptions":
+        assert self.rows.slot is not None
         previous, targets, images, positions, cells = (to_device(tensor, device) for tensor in self[:5])
-        slot = None if self.rows.slot is None else to_device(self.rows.slot, device)
-        rows = Rows(to_device(self.rows.image, device), slot, self.rows.grid)
+        rows = Rows(to_device(self.rows.image, device), to_device(self.rows.slot, device), self.rows.grid)
         return PackedCaptions(previous, targets, images, positions, cells, rows, self.sizes)

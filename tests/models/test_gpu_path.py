@@ -100,6 +100,11 @@ def test_drafts_from_outside_are_replayed_too(as_on_a_gpu):
     assert graphs.recordings == 1
 
 
+def test_padded_captions_stay_on_their_device():
+    captions = tiny_batch().captions.to(torch.device("meta")).padded(8)
+    assert all(each.is_meta for each in tree_leaves(captions) if isinstance(each, torch.Tensor))
+
+
 def test_a_batch_that_padding_would_swell_stays_packed():
     batch = tiny_batch(((1,) * 12, (9,), (1,)))
     assert padded(batch).captions is batch.captions
