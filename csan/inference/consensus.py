@@ -6,7 +6,8 @@ from itertools import chain
 import numpy as np
 
 from csan.inference.generation import Generation
-from csan.metrics.ngrams import ORDERS, Grams, add_by, look_up, pair_keys
+from csan.metrics.cider import norms
+from csan.metrics.ngrams import ORDERS, Grams, look_up, pair_keys
 from csan.project.neighbours import Index, Tokens, word_ids
 
 NEIGHBOURS, BEAMS = 128, 24
@@ -47,8 +48,7 @@ class Jury:
         """Each caption's n-grams and their TF-IDF, at unit length for each n. A repeated one gains nothing."""
         grams = Grams.of(list(map(word_ids, captions)))
         rarity = self._frequencies.rarity(grams.gram)
-        norms = np.sqrt(add_by(grams.sentence, grams.order, (grams.times * rarity) ** 2, len(captions)))
-        return grams, rarity / norms[grams.sentence, grams.order].clip(min=1e-12)
+        return grams, rarity / norms(grams, rarity)[grams.sentence, grams.order].clip(min=1e-12)
 
     def agreement(self, candidates: Sequence[Sequence[Tokens]]) -> np.ndarray:
         """(candidates,), for each photo's in turn: an estimate of its CIDEr."""

@@ -36,18 +36,17 @@ def _once_an_image(references: Grams, image: np.ndarray) -> np.ndarray:
     return references.gram[distinct(pair_keys(references.gram, image[references.sentence]))[1]]
 
 
-def cider(overlap: Overlap, frequencies: Frequencies | None = None, weights: np.ndarray | None = None) -> np.ndarray:
-    """Each candidate's score. The frequencies come from the references being scored, unless given.
+def norms(grams: Grams, rarity: np.ndarray) -> np.ndarray:
+    """(sentences, ORDERS): the length of each one's TF-IDF vector."""
+    return np.sqrt(add_by(grams.sentence, grams.order, (grams.times * rarity) ** 2, len(grams.lengths)))
 
-    weights: (references,), for a weighted mean over each image's.
-    """
+
+def cider(overlap: Overlap, frequencies: Frequencies | None = None) -> np.ndarray:
+    """Each candidate's score. The frequencies come from the references being scored, unless given."""
     candidates, references = overlap.candidates, overlap.references
     if frequencies is None:
         seen = _once_an_image(references, overlap.reference_image)
         frequencies = Frequencies(*np.unique(seen, return_counts=True), int(overlap.reference_image[-1]) + 1)
-
-    def norms(grams: Grams, rarity: np.ndarray) -> np.ndarray:
-        return np.sqrt(add_by(grams.sentence, grams.order, (grams.times * rarity) ** 2, len(grams.lengths)))
 
     rarity, entry, theirs = frequencies.rarity(candidates.gram), overlap.entry, overlap.reference_times
     clipped = np.minimum(candidates.times[entry], theirs) * theirs * rarity[entry] ** 2
@@ -58,5 +57,4 @@ def cider(overlap: Overlap, frequencies: Frequencies | None = None, weights: np.
 
     # The official scorer measures length in bigrams, which differs only for an empty sentence.
     gap = (candidates.lengths[ours] - 1).clip(min=0) - (references.lengths[others] - 1).clip(min=0)
-    share = np.ones(len(ours)) if weights is None else weights[others]
-    return 10 * np.bincount(ours, share * similarity * np.exp(-(gap**2) / (2 * SIGMA**2))) / np.bincount(ours, share)
+    return 10 * np.bincount(ours, similarity * np.exp(-(gap**2) / (2 * SIGMA**2))) / np.bincount(ours)
