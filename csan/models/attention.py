@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from csan.models.attention_steps import Shared
@@ -43,8 +44,13 @@ class Attention(nn.Module):
         self.w = nn.Parameter(torch.empty(width).uniform_(-(width**-0.5), width**-0.5))
 
     def prepare(self, values: Tensor, mask: Tensor | None) -> Keys:
-        values, keys = values.to(compute_dtype(values)), 2 * self.key(values)
+        values, keys = self.project(values)
         return Keys(values, keys, mask, Shared(values, keys, 2 * self.w, mask))
+
+    def project(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The values (B, N, d) in the products' type, and their keys (B, N, A)."""
+        values = values.to(compute_dtype(values))
+        return values, 2 * self.key(values)
 
     def forward(self, h: Tensor, memory: Keys, rows: Rows) -> tuple[Tensor, Tensor]:
         """h: (R, H). Returns the context (R, d) and the weights (R, N)."""
@@ -65,9 +71,8 @@ class AttentionAware(Attention):
     def forward(self, h: Tensor, memory: Keys, rows: Rows) -> tuple[Tensor, Tensor]:
         c, weights = super().forward(h, memory, rows)
         gate, value = self.gate_and_value(h, c).chunk(2, 1)
-        c_g = gate.sigmoid()  # (12)
         c_v = self.out(value.tanh())  # (13)
-        return c_g * c_v, weights  # (14)
+        return F.glu(torch.cat([c_v, gate], 1)), weights  # (12, 14): c_v times c_g = sigmoid(gate)
 
 
 class ProjectedAttention(Attention):

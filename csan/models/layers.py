@@ -28,7 +28,7 @@ def compute_dtype(tensor: Tensor) -> torch.dtype:
 
 
 class _Product:
-    """x @ weight.T + bias, for many x."""
+    """x @ weight.T + bias, for many x. `plus` (R, out) is for a layer without a bias."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         self.weight, self.bias = weight, bias
@@ -39,7 +39,9 @@ class _Product:
     def _packed(self) -> Tensor:
         return torch.ops.mkldnn._reorder_linear_weight(self.weight, 64) if _PACKS else self.weight
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, x: Tensor, plus: Tensor | None = None) -> Tensor:
+        if plus is not None:
+            return self(x).add_(plus) if self.onednn else torch.addmm(plus, x, self.weight.T)
         if not self.onednn:
             return F.linear(x, self.weight, self.bias)
         if len(x) <= _MOST_STEP_ROWS:
@@ -96,15 +98,16 @@ class AllSteps(torch.autograd.Function):
 
 class _OneStep(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, all_steps: Tensor, tape: _Tape) -> Tensor:
+    def forward(ctx: Any, x: Tensor, plus: Tensor | None, all_steps: Tensor, tape: _Tape) -> Tensor:
         ctx.tape = tape
         ctx.save_for_backward(x)
-        return tape.forward(x)
+        return tape.forward(x, plus)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None, None]:
         ctx.tape.steps.append((ctx.saved_tensors[0], grad))
-        return ctx.tape.backward(grad) if ctx.needs_input_grad[0] else None, None, None
+        for_x, for_plus, *_ = ctx.needs_input_grad
+        return ctx.tape.backward(grad) if for_x else None, grad if for_plus else None, None, None
 
 
 class _StepLayer:
@@ -118,8 +121,11 @@ class _StepLayer:
 class StepLinear(_StepLayer, nn.Linear):
     """nn.Linear on the concatenation of its arguments, each (..., its width). Fast inside `cached_weights`."""
 
-    def forward(self, *parts: Tensor) -> Tensor:
+    def forward(self, *parts: Tensor, plus: Tensor | None = None) -> Tensor:
+        """`plus` has the result's shape, and is added to it: without a bias, in the same operation."""
         x = torch.cat(parts, -1) if len(parts) > 1 else parts[0]
+        if plus is not None and not (self.caching and self.bias is None and x.dim() == 2):
+            return self.forward(x) + plus
         if not self.caching:
             return super().forward(x)
         if x.dim() != 2:
@@ -127,12 +133,12 @@ class StepLinear(_StepLayer, nn.Linear):
         tape = self.tape = self.tape or _Tape(self)
         x = x.to(tape.dtype)
         if not torch.is_grad_enabled():
-            return tape.forward(x)
+            return tape.forward(x, plus)
         if not self.weight.requires_grad:
-            return F.linear(x, tape.forward.weight, tape.forward.bias)
+            return F.linear(x, tape.forward.weight, tape.forward.bias if plus is None else plus)
         if self.all_steps is None:
             self.all_steps = AllSteps.apply(tape.gradients, self.weight, self.bias)
-        return _OneStep.apply(x, self.all_steps, tape)
+        return _OneStep.apply(x, plus, self.all_steps, tape)
 
 
 class _DenseGradient(torch.autograd.Function):
@@ -172,6 +178,24 @@ def cached_weights(*models: nn.Module) -> Iterator[None]:
     finally:
         for layer in layers:
             layer.caching, layer.tape, layer.all_steps = False, None, None
+
+
+class _Blend(torch.autograd.Function):
+    """z a + (1 - z) b. Autograd's gradient of `lerp` takes six operations, and this four."""
+
+    @staticmethod
+    def forward(ctx: Any, z: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        ctx.save_for_backward(z, a, b)
+        return b.lerp(a, z)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        z, a, b = ctx.saved_tensors
+        to_a = grad * z
+        return (a - b).mul_(grad), to_a, grad - to_a
+
+
+blend = _Blend.apply
 
 
 def sinusoids(length: int, like: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ class Rdn(Butd):
     def step(self, inputs: Tensor, state: State, memory: Memory, rows: Rows) -> Step:
         """After the first step, the state also holds every h2 so far (R, t, H), and their keys (R, t, A)."""
         h2, current, attention = super().step(inputs, state[:4], memory, rows)
-        values, keys, *_ = self.reflect.prepare(h2[:, None], None)
+        values, keys = self.reflect.project(h2[:, None])
         if state[4:]:
             values, keys = torch.cat([state[4], values], 1), torch.cat([state[5], keys], 1)
         r, _ = self.reflect(current[2], Keys(values, keys, None), Rows.full(len(h2), 1, h2.device))
@@ -32,6 +32,5 @@ class Rdn(Butd):
 
     def extra_loss(self, outputs: Tensor, positions: Tensor) -> Tensor:
         guess = self.position(outputs).squeeze(1).to(positions.dtype).sigmoid()
-        return (
-            POSITION_WEIGHT * (guess - positions).square().masked_fill(positions == 0, 0).sum()
-        )  # padding stands at 0
+        padding = positions == 0
+        return POSITION_WEIGHT * (guess - positions).square().masked_fill(padding, 0).sum()

@@ -51,10 +51,14 @@ def predict(
     return functools.reduce(torch.logaddexp, weighted), steps
 
 
+@functools.cache
+def _specials(device: torch.device, with_end: bool) -> Tensor:
+    return torch.tensor([word for word in range(SPECIALS) if with_end or word != EOS], device=device)
+
+
 def forbid(log_probs: Tensor, written: Tensor, no_repeat: int = 0) -> Tensor:
     """Rule out PAD, BOS, UNK, an empty caption and repeated runs of words, in place. written: (R, t)."""
-    for words in (slice(EOS), UNK) if written.shape[1] else (slice(SPECIALS),):
-        log_probs[:, words].fill_(-math.inf)
+    log_probs.index_fill_(1, _specials(log_probs.device, with_end=not written.shape[1]), -math.inf)
     if 0 < no_repeat <= written.shape[1]:
         runs = written.unfold(1, no_repeat, 1)  # (R, runs, n)
         repeats = (runs[..., :-1] == written[:, None, written.shape[1] - no_repeat + 1 :]).all(2)

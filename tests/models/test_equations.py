@@ -83,6 +83,18 @@ def test_many_rows_through_a_packed_layer():
     torch.testing.assert_close(*grads)
 
 
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("shape", [(5, 3), (2, 5, 3), (5, 256)])
+def test_a_layer_adds_what_it_is_given(bias, frozen, shape):
+    layer = layers.StepLinear(shape[-1], 256, bias).requires_grad_(not frozen)
+    x, plus = torch.randn(shape, requires_grad=True), torch.randn(*shape[:-1], 256, requires_grad=True)
+    with layers.cached_weights(layer):
+        found = [layer(x, plus=plus), torch.nn.functional.linear(x, layer.weight, layer.bias) + plus]
+    wrt = [each for each in (x, plus, *layer.parameters()) if each.requires_grad]
+    torch.testing.assert_close(*([each, *torch.autograd.grad(each.square().mean(), wrt)] for each in found))
+
+
 def test_an_embedding_sums_its_steps_into_one_dense_gradient():
     torch.manual_seed(0)
     layer = layers.StepEmbedding(9, 4).double()
