@@ -5,6 +5,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from benchmarks.timing import OperationCounter
 from csan import device
 from csan.data.vocabulary import EOS, PAD
 from csan.device import Compute
@@ -15,6 +16,7 @@ from csan.project.train_options import TrainOptions
 from csan.training import update
 from csan.training.examples import Drafted
 from csan.training.graphs import Graphs
+from csan.training.optimisers import trainable
 from csan.training.padding import padded
 from tests.toys import WORDS, tiny_batch, tiny_images, tiny_model
 
@@ -72,7 +74,7 @@ class CpuGraphs(Graphs):
 @each_model
 def test_padded_and_replayed_steps_give_the_packed_step_s_gradients(base, second, as_on_a_gpu):
     model = tiny_model(base, second)
-    graphs = CpuGraphs(update.trainable(model))
+    graphs = CpuGraphs(trainable(model))
     for seed, last in enumerate([(2, 4, 4), (1, 8, 3), (7, 1, 1), (2, 2, 9), (5, 6, 2)]):
         batch = tiny_batch(((3, 1), (5,), last), seed)._replace(images=tiny_images((3, 5 + seed, 2), seed))
         as_on_a_gpu(False)
@@ -87,7 +89,7 @@ def test_padded_and_replayed_steps_give_the_packed_step_s_gradients(base, second
 
 def test_drafts_from_outside_are_replayed_too(as_on_a_gpu):
     model = tiny_model(second="csan-copy")
-    graphs = CpuGraphs(update.trainable(model))
+    graphs = CpuGraphs(trainable(model))
     for extra in range(3):
         words = torch.tensor([[5, WORDS + 1, *[6] * extra, EOS], [7, EOS, *[PAD] * (extra + 1)]])
         references = [[[WORDS + 1, *[4] * extra, EOS]], [[7, 8, EOS]]]
@@ -98,6 +100,16 @@ def test_drafts_from_outside_are_replayed_too(as_on_a_gpu):
         as_on_a_gpu()
         torch.testing.assert_close(gradients(model, batch, graphs), expected, rtol=1e-5, atol=1e-7)
     assert graphs.recordings == 1
+
+
+def test_a_step_of_seventeen_words_takes_few_operations(as_on_a_gpu):
+    """The count does not depend on the widths, so this is the benchmark's, in float32 and without the optimiser."""
+    model, batch = tiny_model().train(), tiny_batch(((16, 15), (14, 16), (15, 15)))
+    model.steps = 20
+    as_on_a_gpu()
+    with OperationCounter() as counter:
+        update.backward(model, batch, TrainOptions(), CPU)
+    assert 2000 < counter.count <= 3350
 
 
 def test_padded_captions_stay_on_their_device():
