@@ -104,3 +104,18 @@ def has_bfloat16(device: "torch.device") -> bool:
         return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     older = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
     return bool(older and older())
+
+
+def has_onednn(*calls: str) -> bool:
+    """oneDNN's own calls are private to torch, so any release may lack them. Torch's usual ones then do the work."""
+    import torch
+
+    calls += ("_is_mkldnn_bf16_supported",)
+    return torch.backends.mkldnn.is_available() and all(hasattr(torch.ops.mkldnn, name) for name in calls)
+
+
+def onednn_multiplies(dtype: "torch.dtype") -> bool:
+    """On this CPU, given that it `has_onednn`."""
+    import torch
+
+    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import box_iou
 
@@ -28,13 +29,22 @@ def best_surviving(boxes: Tensor, probabilities: Tensor) -> tuple[Tensor, Tensor
 def roi_align(cells: Tensor, boxes: Tensor, bins: int, every: int = 1) -> Tensor:
     """Detectron2's ROIAlignV2, for every `every`th bin. (D, h, w) and (P, 4) in cells, to (P, D, b, b).
 
-    Bilinear sampling separates into a product along each axis, which is far faster than the library's CPU loop.
+    A bin is a weighted sum of a few cells, which `embedding_bag` makes far faster than the library's CPU loop.
     """
     depth, height, width = cells.shape
-    rows, columns = _taps(boxes[:, 1::2], height, bins, every), _taps(boxes[:, 0::2], width, bins, every)
-    rows, columns = rows.to(cells.dtype), columns.to(cells.dtype)
-    strips = rows.flatten(0, 1) @ cells.permute(1, 2, 0).reshape(height, -1)
-    return (columns[:, None] @ strips.view(len(boxes), -1, width, depth)).permute(0, 3, 1, 2)
+    (down, rows), (across, columns) = (
+        _taps(boxes[:, axis::2], size, bins, every).topk(min(size // bins + 3, size))
+        for axis, size in ((1, height), (0, width))
+    )  # each (P, b, taps)
+    shares = (down[:, :, None, :, None] * across[:, None, :, None]).flatten(3)  # (P, b, b, taps)
+    places = (width * rows[:, :, None, :, None] + columns[:, None, :, None]).flatten(3)
+    used = shares.flatten().nonzero().squeeze(1)
+    starts = torch.searchsorted(used, torch.arange(0, shares.numel(), shares.shape[3], device=used.device))
+    table = cells.permute(1, 2, 0).reshape(-1, depth).contiguous()
+    pooled = F.embedding_bag(
+        places.take(used), table, starts, mode="sum", per_sample_weights=shares.take(used).to(cells.dtype)
+    )
+    return pooled.view(*shares.shape[:3], depth).permute(0, 3, 1, 2)
 
 
 def _taps(spans: Tensor, size: int, bins: int, every: int) -> Tensor:

@@ -4,13 +4,16 @@ import contextlib
 import io
 import re
 import warnings
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from csan.errors import CsanError, abbreviate
+from csan.extract.bottleneck import Bottleneck
 from csan.extract.boxes import best_surviving, roi_align
 from csan.extract.checkpoints import read_checkpoint
 from csan.extract.network import Detections, Network, fit, fold_norm, keep_best
@@ -23,7 +26,7 @@ with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="
 
 PROPOSALS = 300
 _STRIDE, _BINS = 16, 14
-_CPU_BOXES = 32  # through res5 at once, so that the activations stay in the cache
+_CPU_BOXES = 30  # through res5 at once, so that the activations stay in the cache
 _ANCHORS = "proposal_generator.anchor_generator.cell_anchors.0"
 _UNUSED = re.compile(r"pixel_(mean|std)|roi_heads\.(mask_head|box_predictor\.(cls_embedding|fc_attr|attr_score))\..*")
 
@@ -51,6 +54,9 @@ class FasterRcnn(Network):
             fold_norm(conv, conv.norm, conv.norm.eps)
             conv.norm = None
         self.adapt()
+        for stage in (*model.backbone.stages, model.roi_heads.res5):
+            for index, block in enumerate(stage):
+                stage[index] = Bottleneck(block.conv1, block.conv2, block.conv3, block.shortcut)
         model.to(self.compute.device, memory_format=torch.channels_last)
         hidden = model.proposal_generator.rpn_head.conv
         for part in (model.backbone, hidden, model.roi_heads.res5):
@@ -59,11 +65,7 @@ class FasterRcnn(Network):
         hidden.register_forward_hook(lambda _, __, output: output.float())
 
     def adapt(self) -> None:
-        # res5 starts with 1 x 1 convolutions of stride 2, which never read the odd bins. So those are not pooled.
-        first = self.model.roi_heads.res5[0]
-        self.every = first.conv1.stride[0]
-        if self.every == 2:
-            first.conv1.stride = first.shortcut.stride = (1, 1)
+        """Change what no config key can."""
 
     def input_size(self, width: int, height: int) -> tuple[int, int]:
         return fit(width, height, self.image_size)
@@ -80,17 +82,23 @@ class FasterRcnn(Network):
             found, _ = self.model.proposal_generator(images, {"res4": cells})
         return [each.proposal_boxes.tensor for each in found]
 
-    def pool(self, cells: Tensor, boxes: Tensor) -> Tensor:
-        return roi_align(cells, boxes / _STRIDE, _BINS, self.every)
+    def res5(self, cells: Tensor, groups: Sequence[Tensor]) -> Iterator[Tensor]:
+        """One photo's res4, to a map (P, 2048, b, b) for each group of boxes (P, 4).
+
+        res5 starts with 1 x 1 convolutions, which commute with ROIAlign's sums. So they run once on the photo's cells,
+        which are far fewer than the boxes' bins. Bins that their stride would skip are not pooled.
+        """
+        block, later = self.model.roi_heads.res5[0], self.model.roi_heads.res5[1:]
+        maps = [(F.conv2d(cells[None], each.weight)[0], each.stride[0]) for each in (block.first.conv, block.shortcut)]
+        for boxes in groups:
+            hidden, skipped = (roi_align(each, boxes / _STRIDE, _BINS, stride) for each, stride in maps)
+            yield later(block.finish(hidden.add_(block.first.conv.bias[:, None, None]).relu_(), skipped))
 
     def describe(self, cells: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
         """One photo's res4 and its boxes, to features (P, 2048) and class probabilities (P, classes + 1)."""
-        heads, parts = self.model.roi_heads, []
-        for some_boxes in boxes.split(_CPU_BOXES if cells.is_cpu else PROPOSALS):
-            pooled = self.pool(cells, some_boxes).to(self.compute.dtype, memory_format=torch.channels_last)
-            parts.append(heads.res5(pooled).permute(0, 2, 3, 1).mean((1, 2), dtype=torch.float32))
-        features = torch.cat(parts)
-        return features, heads.box_predictor.cls_score(features).softmax(1)
+        maps = self.res5(cells, boxes.split(_CPU_BOXES if cells.is_cpu else PROPOSALS))
+        features = torch.cat([each.permute(0, 2, 3, 1).mean((1, 2), dtype=torch.float32) for each in maps])
+        return features, self.model.roi_heads.box_predictor.cls_score(features).softmax(1)
 
     def __call__(self, pixels: Tensor) -> list[Detections]:
         maps, found = self.backbone(pixels), []
@@ -126,8 +134,11 @@ class VisualGenomeRcnn(FasterRcnn):
         for block in res5:
             block.conv2.padding = block.conv2.dilation = (2, 2)
 
-    def pool(self, cells: Tensor, boxes: Tensor) -> Tensor:
-        return self.model.roi_heads.pooler([cells[None].float()], [Boxes(boxes)])
+    def res5(self, cells: Tensor, groups: Sequence[Tensor]) -> Iterator[Tensor]:
+        """ROIPool takes maxima, so it must come first."""
+        for boxes in groups:
+            pooled = self.model.roi_heads.pooler([cells[None].float()], [Boxes(boxes)])
+            yield self.model.roi_heads.res5(pooled.to(self.compute.dtype, memory_format=torch.channels_last))
 
 
 def _load_strictly(model: nn.Module, tensors: dict[str, Tensor], path: Path) -> None:

@@ -9,13 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from csan.device import launch_bound
+from csan.device import has_onednn, launch_bound, onednn_multiplies
 
 # oneDNN multiplies a few rows by a large weight faster than BLAS does. Its AVX-512 kernels want the weight
 # packed, which is done once a pass and not on every call; its AVX2 kernels take it as it is.
-# These calls are private to torch, so any release may lack them; F.linear then does the work.
-_ONEDNN_CALLS = ("_reorder_linear_weight", "_linear_pointwise", "_is_mkldnn_bf16_supported")
-_ONEDNN = torch.backends.mkldnn.is_available() and all(hasattr(torch.ops.mkldnn, name) for name in _ONEDNN_CALLS)
+_ONEDNN = has_onednn("_reorder_linear_weight", "_linear_pointwise")
 _ONEDNN_FROM_WEIGHTS = 1 << 16
 _MOST_STEP_ROWS = 256
 _PACKS = torch.backends.cpu.get_cpu_capability() != "AVX2"
@@ -32,8 +30,8 @@ class _Product:
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         self.weight, self.bias = weight, bias
-        native = weight.dtype == torch.float32 or (weight.dtype == torch.bfloat16 and _has_packed_bfloat16())
-        self.onednn = _ONEDNN and weight.is_cpu and native and weight.numel() >= _ONEDNN_FROM_WEIGHTS
+        worth_it = weight.is_cpu and weight.numel() >= _ONEDNN_FROM_WEIGHTS
+        self.onednn = _ONEDNN and worth_it and onednn_multiplies(weight.dtype)
 
     @cached_property
     def _packed(self) -> Tensor:
@@ -57,10 +55,6 @@ def _joined(parts: Sequence[Tensor]) -> Tensor:
     spare = 0 if launch_bound(parts[0].device) else -sum(map(len, parts)) % 32
     parts = [*parts, parts[0].new_zeros(spare, parts[0].shape[1])] if spare else parts
     return torch.cat(tuple(parts)) if len(parts) > 1 else parts[0].contiguous()
-
-
-def _has_packed_bfloat16() -> bool:
-    return _ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 class _Tape:

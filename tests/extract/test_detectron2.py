@@ -17,6 +17,7 @@ from PIL import Image
 from csan import CsanError
 from csan.data.feature_file import FeatureFile
 from csan.device import Compute
+from csan.extract import bottleneck
 from csan.extract.boxes import roi_align
 from csan.extract.checkpoints import read_checkpoint
 from csan.extract.options import EXTRACTORS, has_detectron2
@@ -134,9 +135,11 @@ def assert_same_as_stock(network, model, photo, size):
 
 
 @needs_detectron2
-def test_proposals_scores_and_features_equal_stock_detectron2(stock, photo):
+@pytest.mark.parametrize("onednn", [True, False])
+def test_proposals_scores_and_features_equal_stock_detectron2(stock, photo, monkeypatch, onednn):
     from csan.extract.faster_rcnn import FasterRcnn
 
+    monkeypatch.setattr(bottleneck, "_ONEDNN", bottleneck._ONEDNN and onednn)
     Path("model.pkl").write_bytes(zoo_pickle(stock))
     assert_same_as_stock(FasterRcnn(Path("model.pkl"), 180, (36, 36), FLOAT32), stock, photo, 180)
 
@@ -154,11 +157,14 @@ def test_under_half_precision_boxes_and_scores_stay_in_float32(stock, photo):
 
 @needs_detectron2
 @pytest.mark.parametrize("every", [1, 2])
-def test_pooling_equals_roi_align_at_the_edges_too(every):
+@pytest.mark.parametrize(("height", "width"), [(38, 63), (41, 55), (2, 14)])
+def test_pooling_equals_roi_align_at_the_edges_too(every, height, width):
     from detectron2.layers import ROIAlign
 
-    cells = torch.randn(3, 38, 63)
+    torch.manual_seed(0)
+    cells, corners = torch.randn(3, height, width), torch.rand(40, 2, 2).sort(1).values.flatten(1)
     boxes = torch.tensor([[0, 0, 63, 38], [62.9, 37.9, 63, 38], [0, 0, 0.1, 0.1], [5.3, 7.7, 19.3, 36], [4, 4, 4, 9]])
+    boxes = torch.cat([boxes / torch.tensor([63, 38] * 2), corners]) * torch.tensor([width, height] * 2)
     expected = ROIAlign(14, 1.0, 0, aligned=True)(cells[None], F.pad(boxes, (1, 0)))
     torch.testing.assert_close(roi_align(cells, boxes, 14, every), expected[..., ::every, ::every], atol=1e-4, rtol=0)
 
