@@ -1,19 +1,29 @@
-"""Choosing among beams by their agreement with similar photos' captions (Devlin et al., 2015; Mao et al., 2015)."""
+"""Choosing among beams by their agreement with similar photos' captions (Devlin et al., 2015; Mao et al., 2015), and
+with the model's own samples (minimum Bayes risk decoding: Kumar and Byrne, 2004)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 
 from csan.inference.generation import Generation
-from csan.metrics.cider import norms
+from csan.metrics.cider import SIGMA, Frequencies, norms
 from csan.metrics.ngrams import ORDERS, Grams, look_up, pair_keys
+from csan.models.options import DecodeOptions
 from csan.project.neighbours import Index, Tokens, word_ids
 
-NEIGHBOURS, BEAMS = 128, 24
+NEIGHBOURS, BEAMS, SAMPLES = 128, 32, 32
 _RIDGE = 1.2
-_OWN_SAY, _LENGTH_PENALTY = 0.15, 0.7  # of the model's log-probability, which settles near ties
+_OWN_SAY, _LENGTH_PENALTY = 0.1, 0.7  # of the model's log-probability, which settles near ties
 _CROWD = 20
+ByPhoto = Sequence[Sequence[Tokens]]
+
+
+def widened(options: DecodeOptions) -> DecodeOptions:
+    """The search that gives the candidates. Without a length penalty, they would all be short."""
+    beams = max(options.n_best, options.beam_size, BEAMS)
+    return replace(options, n_best=beams, length_penalty=options.length_penalty or _LENGTH_PENALTY)
 
 
 def shares(vectors: np.ndarray, cosines: np.ndarray) -> np.ndarray:
@@ -24,52 +34,76 @@ def shares(vectors: np.ndarray, cosines: np.ndarray) -> np.ndarray:
     return np.linalg.solve(vectors @ vectors.T + 1 + _RIDGE * np.eye(len(vectors)), cosines + 1)
 
 
-class Jury:
-    """The n-grams that each photo's neighbours lead one to expect, weighted as CIDEr weighs them."""
+class Expected:
+    """The n-grams that each photo's captions lead one to expect, weighted as CIDEr weighs them."""
 
-    def __init__(self, index: Index, photos: np.ndarray) -> None:
-        """photos: (B, D)."""
-        self._frequencies, self._photos = index.frequencies, len(photos)
-        found, captions, owners, weights = index.nearest(photos, NEIGHBOURS), [], [], []
-        self.crowding = np.array([cosines[:_CROWD].sum() / _CROWD for _, cosines in found])  # (B,) the mean cosine
-        for photo, (nearest, cosines) in enumerate(found):
-            for at, share in zip(nearest, shares(index.vectors[nearest].astype(np.float32), cosines), strict=True):
-                own = index.captions(at)
-                captions += own
-                owners += [photo] * len(own)
-                weights += [share / len(own)] * len(own)
-        grams, values = self._unit_vectors(captions)
-        owner = np.array(owners, np.int64)[grams.sentence]
+    def __init__(self, frequencies: Frequencies, captions: ByPhoto, weights: Sequence[float]) -> None:
+        """weights: one for each caption, of each photo in turn."""
+        self._frequencies, self._photos = frequencies, len(captions)
+        grams, values, owner = self._unit_vectors(captions)
         self._keys, first, which = np.unique(pair_keys(grams.gram, owner), return_index=True, return_inverse=True)
         self._expected = np.bincount(which, values * np.array(weights)[grams.sentence])
         self._owner = owner[first]
 
-    def _unit_vectors(self, captions: Sequence[Tokens]) -> tuple[Grams, np.ndarray]:
-        """Each caption's n-grams and their TF-IDF, at unit length for each n. A repeated one gains nothing."""
-        grams = Grams.of(list(map(word_ids, captions)))
+    def _unit_vectors(self, captions: ByPhoto) -> tuple[Grams, np.ndarray, np.ndarray]:
+        """Each caption's n-grams, their TF-IDF at unit length for each n, and their photo. A repeat gains nothing."""
+        grams = Grams.of(list(map(word_ids, chain.from_iterable(captions))))
         rarity = self._frequencies.rarity(grams.gram)
-        return grams, rarity / norms(grams, rarity)[grams.sentence, grams.order].clip(min=1e-12)
+        values = rarity / norms(grams, rarity)[grams.sentence, grams.order].clip(min=1e-12)
+        return grams, values, np.repeat(np.arange(len(captions)), list(map(len, captions)))[grams.sentence]
 
-    def agreement(self, candidates: Sequence[Sequence[Tokens]]) -> np.ndarray:
+    def agreement(self, candidates: ByPhoto) -> np.ndarray:
         """(candidates,), for each photo's in turn: an estimate of its CIDEr."""
-        owner = np.repeat(np.arange(len(candidates)), list(map(len, candidates)))
-        grams, values = self._unit_vectors(list(chain.from_iterable(candidates)))
-        expected = look_up(self._keys, self._expected, pair_keys(grams.gram, owner[grams.sentence]))
-        return 10 / ORDERS * np.bincount(grams.sentence, values * expected, len(owner))
+        grams, values, owner = self._unit_vectors(candidates)
+        expected = look_up(self._keys, self._expected, pair_keys(grams.gram, owner))
+        return 10 / ORDERS * np.bincount(grams.sentence, values * expected, len(grams.lengths))
 
     def unanimity(self) -> np.ndarray:
-        """(B,): how far the neighbours' captions agree among themselves."""
+        """(B,): how far the captions agree among themselves."""
         return np.sqrt(np.bincount(self._owner, self._expected.clip(min=0) ** 2, self._photos) / ORDERS)
 
 
+class Jury(Expected):
+    """What the neighbours of photos (B, D) expect."""
+
+    def __init__(self, index: Index, photos: np.ndarray) -> None:
+        found, captions, weights = index.nearest(photos, NEIGHBOURS), [], []
+        for nearest, cosines in found:
+            theirs = list(map(index.captions, nearest))
+            captions.append(list(chain.from_iterable(theirs)))
+            for own, share in zip(theirs, shares(index.vectors[nearest].astype(np.float32), cosines), strict=True):
+                weights += [share / len(own)] * len(own)
+        super().__init__(index.frequencies, captions, weights)
+        self.crowding = np.array([cosines[:_CROWD].sum() / _CROWD for _, cosines in found])  # (B,) the mean cosine
+        # (B,) what one caption of every neighbour weighs, on average
+        self.one_each = [len(nearest) / max(len(each), 1) for (nearest, _), each in zip(found, captions, strict=True)]
+
+
 def rerank(index: Index, photos: np.ndarray, generations: Sequence[Generation], keep: int) -> list[Generation]:
-    """Each photo's `keep` captions that agree most."""
-    candidates, reranked = [each.tokens for each in generations], []
-    by_photo = np.split(Jury(index, photos).agreement(candidates), np.cumsum(list(map(len, candidates)))[:-1])
-    for each, scores in zip(generations, by_photo, strict=True):
-        own = np.array(each.log_probs) / np.array([len(tokens) + 1 for tokens in each.tokens]) ** _LENGTH_PENALTY
-        order = np.argsort(-(scores + _OWN_SAY * own), kind="stable")[:keep]
+    """Each photo's `keep` captions that agree most.
+
+    A photo that is in the index keeps the model's order. The model has learnt that photo's own captions, such as a
+    user's correction, and other photos' would outvote them.
+    """
+    jury, reranked = Jury(index, photos), []
+    candidates, samples = [each.tokens for each in generations], [each.samples for each in generations]
+    # Together, the samples count as one more caption of every neighbour: most where the neighbours say least.
+    weights = [weight / len(each) for weight, each in zip(jury.one_each, samples, strict=True) for _ in each]
+    agreement = jury.agreement(candidates) + Expected(index.frequencies, samples, weights).agreement(candidates)
+    by_photo = np.split(agreement, np.cumsum(list(map(len, candidates)))[:-1])
+    for each, agreed, known in zip(generations, by_photo, index.holds(photos), strict=True):
+        lengths = np.array(list(map(len, each.tokens)))
+        scores = agreed * _length_fit(lengths, each.samples) + _OWN_SAY * (
+            each.log_probs / (lengths + 1) ** _LENGTH_PENALTY
+        )
+        order = (np.arange(len(scores)) if known else np.argsort(-scores, kind="stable"))[:keep]
         reranked.append(
             each._replace(tokens=[each.tokens[i] for i in order], log_probs=[each.log_probs[i] for i in order])
         )
     return reranked
+
+
+def _length_fit(lengths: np.ndarray, samples: Sequence[Tokens]) -> np.ndarray | float:
+    """CIDEr-D's factor for a caption's length, against the samples'."""
+    gaps = lengths[:, None] - np.array(list(map(len, samples)))
+    return np.exp(-(gaps**2) / (2 * SIGMA**2)).mean(1) if samples else 1.0

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -104,8 +104,7 @@ class Ensemble:
         `with_draft` asks for the base's own draft even where no second pass needs it.
         """
         options = self.info.decoding(options)
-        search = replace(options, n_best=max(options.n_best, options.beam_size, consensus.BEAMS))
-        search = search if options.consensus else options
+        search = consensus.widened(options) if options.consensus else options
         if drafts is None and not self.info.drafts:
             found = self._search(features, search, None, with_draft)
         else:
@@ -140,18 +139,16 @@ class Ensemble:
     ) -> list[Generation]:
         device, vocabulary = self.compute.device, self.vocabulary
         words = pad_words([draft.ids for draft in drafts], device) if drafts else None
+        images, wanted = RegionBatch.pad(features).to(device), consensus.SAMPLES if options.consensus else 0
         with self.compute.autocast():
-            found, own = decode(
-                self.weighted(options), RegionBatch.pad(features).to(device), options, with_draft, words
-            )
+            found, own, samples = decode(self.weighted(options), images, options, with_draft, words, wanted)
         own_words = own.tolist() if own is not None and not drafts else [[]] * len(features)
-        results = []
+        sampled, results = [[]] * len(features) if samples is None else samples.tolist(), []
         for image, (captions, log_probs) in enumerate(zip(found.words.tolist(), found.log_probs.tolist(), strict=True)):
             kept = max(sum(value > float("-inf") for value in log_probs), 1)
-            tokens = [
-                drafts[image].decode(ids, vocabulary) if drafts else vocabulary.decode(ids) for ids in captions[:kept]
-            ]
-            results.append(Generation(tokens, log_probs[:kept], detokenize(vocabulary.decode(own_words[image]))))
+            spell = partial(drafts[image].decode, vocabulary=vocabulary) if drafts else vocabulary.decode
+            tokens, drawn = (list(map(spell, each)) for each in (captions[:kept], sampled[image]))
+            results.append(Generation(tokens, log_probs[:kept], detokenize(vocabulary.decode(own_words[image])), drawn))
         return results
 
     def batch_size(self, options: DecodeOptions) -> int:

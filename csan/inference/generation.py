@@ -1,6 +1,6 @@
 """What captioning gives for an image."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ class Generation(NamedTuple):
     tokens: list[list[str]]  # each caption's, best first
     log_probs: list[float]
     draft: str
+    samples: Sequence[list[str]] = ()  # from the model, for consensus
 
     @property
     def best(self) -> str:

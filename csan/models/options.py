@@ -9,6 +9,7 @@ from csan.options import Options, declared, option
 from csan.registry import Registry, Spec
 
 AOANET_HEADS, TRANSFORMER_HEADS = 8, 4
+_CONSENSUS_REVISION = 2  # raise it when consensus changes, so that cached captions are made again
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,7 +133,7 @@ class DecodeOptions(Options):
     beam_groups: int = option(1, "Diverse beam search: share the beams among this many groups.", 1, 256)
     diversity: float = option(0.5, "Its penalty on a word that an earlier group chose at the same step.", 0, 1000)
     consensus: bool | None = option(
-        None, "Of 24 beams, choose the one most like similar photos' captions. Default: the model's (off)."
+        None, "Of 32 beams, choose the one most like similar photos' captions. Default: the model's."
     )
 
     def __post_init__(self) -> None:
@@ -142,7 +143,6 @@ class DecodeOptions(Options):
 
     def key(self) -> dict[str, Any]:
         """For a cache key: without the options that are not in use."""
-        unused = ([] if self.beam_groups > 1 else ["beam_groups", "diversity"]) + (
-            [] if self.consensus else ["consensus"]
-        )
-        return {name: value for name, value in asdict(self).items() if name not in unused}
+        unused = ["consensus"] if self.beam_groups > 1 else ["consensus", "beam_groups", "diversity"]
+        key = {name: value for name, value in asdict(self).items() if name not in unused}
+        return key | ({"consensus": _CONSENSUS_REVISION} if self.consensus else {})

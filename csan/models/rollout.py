@@ -12,6 +12,8 @@ from csan.models.decoder import select
 from csan.models.rows import Rows
 from csan.models.search import WeightedDecoder, forbid, predict
 
+_TEMPERATURE = 0.7  # of stratified samples: at 1, label smoothing leaves a random word in most
+
 
 class Rollout(NamedTuple):
     words: Tensor  # (R, T): EOS included, PAD after it
@@ -20,11 +22,17 @@ class Rollout(NamedTuple):
     summary: Tensor  # (R, H): the first decoder's, from the step at which each row ended
 
 
-def draw(odds: Tensor) -> Tensor:
-    """One word from each row of probabilities (R, K). torch.multinomial draws K numbers a row; this draws one."""
+def draw(odds: Tensor, points: Tensor | None = None) -> Tensor:
+    """One word from each row of odds (R, K). torch.multinomial draws K numbers a row; this draws one, or takes it
+    from `points` (R, 1), which lie in (0, 1]."""
     cumulative = odds.cumsum(1)
-    point = (1 - torch.rand_like(cumulative[:, :1])) * cumulative[:, -1:]
-    return torch.searchsorted(cumulative, point).squeeze(1).clamp(max=odds.shape[1] - 1)
+    points = 1 - torch.rand_like(cumulative[:, :1]) if points is None else points
+    return torch.searchsorted(cumulative, points * cumulative[:, -1:]).squeeze(1).clamp(max=odds.shape[1] - 1)
+
+
+def _odds(logits: Tensor, written: Tensor, no_repeat: int, temperature: float) -> Tensor:
+    exact = logits.to(torch.promote_types(logits.dtype, torch.float32), copy=True)
+    return forbid(exact if temperature == 1 else exact.div_(temperature), written, no_repeat).softmax(1)
 
 
 class _Sample(torch.autograd.Function):
@@ -33,8 +41,7 @@ class _Sample(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, written: Tensor, no_repeat: int, temperature: float) -> tuple[Tensor, Tensor]:
-        exact = logits.to(torch.promote_types(logits.dtype, torch.float32), copy=True)
-        odds = forbid(exact if temperature == 1 else exact.div_(temperature), written, no_repeat).softmax(1)
+        odds = _odds(logits, written, no_repeat, temperature)
         words = draw(odds)
         ctx.save_for_backward(odds, words)
         ctx.temperature = temperature
@@ -54,18 +61,24 @@ def rollout(
     temperature: float = 0.0,
     no_repeat: int = 0,
     scored: bool = False,
+    points: Tensor | None = None,
 ) -> Rollout:
-    """Greedy at temperature 0. Unless it is `scored`, one decoder's logits are never normalised."""
+    """Greedy at temperature 0. Unless it is `scored`, one decoder's logits are never normalised.
+
+    points: (steps, R, 1), for `draw`, in place of random numbers.
+    """
     count, device = len(rows.image), rows.image.device
     states = [decoder.start(memory, rows) for decoder, memory, _ in decoders]
     words, place = torch.full((count,), BOS, device=device), torch.arange(count, device=device)
     written = words.new_empty(count, 0)
     places, chosen, log_probs, policies, summaries = [], [], [], [], []
 
-    for _ in range(steps):
+    for t in range(steps):
         scores, after = predict(decoders, words, states, rows, normalised=scored)
         states = [step.state for step in after]
-        if temperature:
+        if points is not None:
+            words = draw(_odds(scores, written, no_repeat, temperature), points[t, place])
+        elif temperature:
             words, policy = _Sample.apply(scores, written, no_repeat, temperature)
             policies.append(policy)
         else:
@@ -97,3 +110,14 @@ def rollout(
     model, sampled = (by_row(each).masked_fill(late, 0).sum(1) if each else None for each in (log_probs, policies))
     summary = by_row(summaries)[places[0], (~late).sum(1) - 1]
     return Rollout(words.masked_fill(late, PAD), model, sampled, summary)
+
+
+def stratified_samples(decoders: Sequence[WeightedDecoder], rows: Rows, steps: int) -> Tensor:
+    """(B, C, T) for a full grid of rows. At each step, an image's C numbers are evenly spaced, in a fixed shuffle.
+
+    So fewer samples stand for the distribution, and an image gets the same ones every time, in any batch.
+    """
+    (images, each), fixed = rows.grid, torch.Generator().manual_seed(0)
+    points = (torch.stack([torch.randperm(each, generator=fixed) for _ in range(steps)]) + 0.5) / each
+    points = points.repeat(1, images)[..., None].to(rows.image.device)
+    return rows.spread(rollout(decoders, rows, steps, _TEMPERATURE, points=points).words)

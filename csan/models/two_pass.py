@@ -12,7 +12,7 @@ from csan.data.vocabulary import UNK
 from csan.models.decoder import Base, Draft, Memory, Projected, SecondPass
 from csan.models.layers import cached_weights
 from csan.models.options import DecodeOptions, ModelOptions
-from csan.models.rollout import rollout
+from csan.models.rollout import rollout, stratified_samples
 from csan.models.rows import Rows
 from csan.models.search import Hypotheses, WeightedDecoder, beam_search
 from csan.models.teacher import summarise
@@ -96,6 +96,7 @@ class TwoPass(nn.Module):
 class Decoded(NamedTuple):
     found: Hypotheses
     draft: Tensor | None  # (B, M): the first model's, if it was asked for or needed
+    samples: Tensor | None = None  # (B, samples, T), if they were asked for
 
 
 def weighted_decoders(
@@ -124,15 +125,20 @@ def decode(
     options: DecodeOptions,
     with_draft: bool = False,
     drafts: Tensor | None = None,
+    samples: int = 0,
 ) -> Decoded:
-    """Caption with the mean distribution of some models in eval mode. drafts: (B, M), in place of the bases' own."""
+    """Caption with the mean distribution of some models in eval mode. drafts: (B, M), in place of the bases' own.
+
+    `samples` asks for that many more captions of each image, which stand for the whole distribution.
+    """
     with cached_weights(*(model for model, _ in models)):
         decoders, draft = weighted_decoders(models, images, with_draft, drafts)
         count, device = len(images.features), images.features.device
         steps = max(model.steps for model, _ in models)
+        spread = stratified_samples(decoders, Rows.full(count, samples, device), steps) if samples else None
         if not options.temperature:
-            return Decoded(beam_search(decoders, Rows.full(count, 1, device), steps, options), draft)
+            return Decoded(beam_search(decoders, Rows.full(count, 1, device), steps, options), draft, spread)
         rows = Rows.full(count, options.n_best, device)
-        samples = rollout(decoders, rows, steps, options.temperature, options.no_repeat, scored=True)
-        assert samples.log_probs is not None
-        return Decoded(Hypotheses(rows.spread(samples.words), rows.spread(samples.log_probs)), draft)
+        drawn = rollout(decoders, rows, steps, options.temperature, options.no_repeat, scored=True)
+        assert drawn.log_probs is not None
+        return Decoded(Hypotheses(rows.spread(drawn.words), rows.spread(drawn.log_probs)), draft, spread)

@@ -92,6 +92,10 @@ class Index:
     def captions(self, photo: int) -> list[list[str]]:
         return [caption.split(" ") for caption in self._lines[photo].split("\t")]
 
+    def holds(self, photos: np.ndarray) -> np.ndarray:
+        """(B,): whether each of photos (B, D), or a copy of it, is indexed."""
+        return (_unit(photos, self.centre, self.basis) @ self._vectors.T).max(1) >= _COPY
+
     def nearest(self, photos: np.ndarray, count: int, copies: bool = False) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each of photos (B, D), its nearest, best first, and their cosines.
 

@@ -3,12 +3,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
+from csan.data.vocabulary import BOS, SPECIALS
 from csan.inference.consensus import rerank, shares
 from csan.inference.generation import Generation
+from csan.models import rollout
+from csan.models.options import DecodeOptions
+from csan.models.rows import Rows
+from csan.models.search import WeightedDecoder, predict
+from csan.models.two_pass import decode
 from csan.project import neighbours
 from csan.project.neighbours import Index
-from tests.toys import QUICK
+from tests.toys import QUICK, WORDS, one_image, tiny_images, tiny_model
 
 
 def index_of(photos, groups=None, onto=None, word="photo"):
@@ -64,10 +71,37 @@ def test_copies_split_one_share_and_what_the_photo_lacks_counts_against():
     assert found[-1] < 0 < found[0]
 
 
-def test_with_no_neighbour_but_itself_a_photo_keeps_the_model_s_order():
-    photos = np.random.default_rng(0).normal(size=(3, 8))
-    beams = Generation([["a", "bird"], ["photo", "1"]], [-1, -2], "")
-    assert rerank(index_of(photos, ["a"] * 3), photos[:1], [beams], 1)[0].best == "a bird"
+def test_an_indexed_photo_keeps_the_model_s_order_and_one_near_it_does_not():
+    chance = np.random.default_rng(0)
+    photos = chance.normal(size=(30, 8))
+    index = Index.build(photos, [[["a", "dog" if row % 10 else "cat"]] for row in range(30)], [None] * 30)
+    beams = Generation([["rex"], ["a", "dog"]], [-1, -1.6], "")
+    same, near = rerank(index, np.stack([photos[1], photos[1] + photos[2]]), [beams] * 2, 1)
+    assert (same.best, near.best) == ("rex", "a dog")
+
+
+def test_the_model_s_samples_decide_where_the_neighbours_say_nothing():
+    photos = np.random.default_rng(0).normal(size=(12, 8))
+    samples = [["a", "zebra", "stands"], ["one", "zebra"], ["a", "zebra", "grazes"], ["a", "horse"]]
+    beams = Generation([["a", "horse"], ["a", "zebra"]], [-1, -2], "")
+    found = rerank(index_of(photos[2:]), photos[:2], [beams, beams._replace(samples=samples)], 1)
+    assert [each.best for each in found] == ["a horse", "a zebra"]
+
+
+def test_stratified_samples_follow_the_model_and_depend_on_neither_the_seed_nor_the_batch(monkeypatch):
+    monkeypatch.setattr(rollout, "_TEMPERATURE", 1.0)
+    model, images = tiny_model(second="none"), tiny_images()
+    state = torch.get_rng_state()
+    together = decode([(model, 1.0)], images, DecodeOptions(), samples=200).samples
+    assert torch.equal(state, torch.get_rng_state())
+    alone = decode([(model, 1.0)], one_image(images, 1), DecodeOptions(), samples=200).samples[0]
+    assert torch.equal(together[1, :, : alone.shape[1]], alone)
+    rows, memory = Rows.full(1, 1, alone.device), model.encode(model.project(one_image(images, 1)))
+    log_probs, _ = predict(
+        [WeightedDecoder(model.base, memory)], torch.tensor([BOS]), [model.base.start(memory, rows)], rows
+    )
+    expected = 200 * log_probs[0, SPECIALS:].softmax(0)
+    assert (alone[:, 0].bincount(minlength=WORDS)[SPECIALS:] - expected).abs().max() <= 1
 
 
 def test_consensus_is_off_until_asked_for_or_exported(csan, toy):
