@@ -41,6 +41,10 @@ class Corpus:
         """For each of the split's images, its captions as words."""
         return [[tokenize(caption) for caption in entry.captions] for entry in self.splits[split].values()]
 
+    def training_hashes(self) -> set[str]:
+        """The start of each training photo's content hash."""
+        return {self.features.hashes[row][:16] for row in self.splits["train"]}
+
     def key(self) -> dict[str, str]:
         """The data's part of a training run's key. The test split is no part of it."""
         return {

@@ -40,11 +40,12 @@ _FEWEST_STEPS, _MOST_EPOCHS = 600, 100
 _FEWEST_TUNING_STEPS, _MOST_TUNING_EPOCHS = 200, 20  # by then the corrections are learnt, and more would only forget
 # With fewer validation photos, luck would choose a fine-tuning epoch from before the new words are learnt.
 FEWEST_TO_CHOOSE = 100
+FEW_CAPTIONS = 5000
 
 
 def size_defaults(captions: int, fine_tuning: bool = False) -> dict[str, Any]:
     """A model that `captions` training captions can fill."""
-    if captions < 5000:
+    if captions < FEW_CAPTIONS:
         # A correction may use its new word just once.
         return {"width": 128, "batch_size": 8} | ({"min_count": 1, "batch_size": 16} if fine_tuning else {})
     return {"width": _WIDTH if captions < 80_000 else 512 if captions < 300_000 else 1000, "batch_size": _BATCH}
@@ -55,7 +56,7 @@ def training_defaults(images: int, width: int, batch_size: int, fine_tuning: boo
     steps = math.ceil(images / batch_size)
     usual = _TUNING_EPOCHS if fine_tuning else _NARROW_EPOCHS if width < _WIDTH else _EPOCHS
     fewest = math.ceil((_FEWEST_TUNING_STEPS if fine_tuning else _FEWEST_STEPS) / steps)
-    rate = _RATE * min(_WIDTH / width, 1) * (1 / 4 if fine_tuning else min(batch_size / _BATCH, 1) ** 0.5)
+    rate = _RATE * min(_WIDTH / width, 1) * min(batch_size / _BATCH, 1) ** 0.5 / (4 if fine_tuning else 1)
     return {
         "attention_width": max(min(width // 2, 512), 4),
         "lr": round(rate, 6),

@@ -20,6 +20,7 @@ from csan.models.options import DecodeOptions
 from csan.models.two_pass import TwoPass
 
 _SAMPLE = 500
+BEAM = DecodeOptions(consensus=False)  # what epochs are compared by: a model in training has no index
 
 
 @dataclass(frozen=True)
@@ -78,12 +79,12 @@ class Validation:
     ) -> tuple[dict[float, float], dict[str, float]]:
         """CIDEr for the base and for each fusion; and figures about the drafts, for the log."""
         models, notes = Ensemble([(info, model)], compute), {}
-        scores = dict(self._base_score) or {1.0: self.held_out.score(models, DecodeOptions(fusion=1.0))}
+        scores = dict(self._base_score) or {1.0: self.held_out.score(models, replace(BEAM, fusion=1.0))}
         if self.frozen_base:
             self._base_score.update(scores)
         generated = None
         for fusion in (each for each in self.fusions if each < 1):
-            generated = self.held_out.generate(models, DecodeOptions(fusion=fusion))
+            generated = self.held_out.generate(models, replace(BEAM, fusion=fusion))
             scores[fusion] = self.held_out.cider([each.tokens[0] for each in generated])
         if generated:
             drafts = [tokenize(each.draft) for each in generated]

@@ -52,3 +52,16 @@ def test_a_few_corrections_teach_a_new_word_and_the_old_ones_stay(csan, toy):
 
     said = csan("train", "--from", "first", "--captions", "captions.csv", "--epochs", 1, "--lr", 1).err
     assert "below the starting model's" in said
+
+
+def test_corrections_of_new_photos_turn_consensus_on_and_training_again_on_the_same_ones_does_not(csan, toy):
+    csan("train", *QUICK, "--second-pass", "none", "--run", "first")
+    assert "decodes with consensus" not in csan("train", "--from", "first", "--epochs", 1, "--run", "again").err
+    regions = np.random.default_rng(0).normal(size=(12, *Features("feats.h5")["000.jpg"].shape))
+    write_features("new.h5", {f"new{n}.jpg": each for n, each in enumerate(regions)})
+    Path("new.csv").write_text("image,caption\n" + "".join(f"new{n}.jpg,a striped zebra\n" for n in range(12)))
+    tuned = csan("train", "--from", "first", "--features", "new.h5", "--captions", "new.csv", "--run", "tuned")
+    assert "decodes with consensus" in tuned.err
+    assert [read_info(Path(run, "model.safetensors")).consensus for run in ("again", "tuned")] == [False, True]
+    assert "add --consensus" in csan("export", "plain.safetensors").err
+    assert csan("caption", "--features", "new.h5", "--model", "plain.safetensors", "--json").json[0]["caption"]

@@ -41,6 +41,8 @@ def export(
         card_out = stack.enter_context(claim(folder / CARD, inputs, overwrite)) if folder else None
         _check_ending(file)
         info, weights = _portable(read_info(run.model())), read_weights(run.model())
+        if info.consensus and not consensus:
+            console.note(f"{run.folder} decodes with consensus, and the file will not. To keep that, add --consensus.")
         info = replace(info, consensus=consensus, confidence=Model.of(run).calibrations(), terms=terms)
         info = replace(info, tuned_from=info.tuned_from or _start_in_record(run))
         if length_penalty is not None:

@@ -18,7 +18,6 @@ from csan.device import Compute
 from csan.errors import CsanError
 from csan.inference.ensemble import Ensemble
 from csan.model_file import load_model
-from csan.models.options import DecodeOptions
 from csan.models.two_pass import TwoPass
 from csan.pipeline.train.plan import Plan
 from csan.project.index_file import build_index, save_index, stored_index
@@ -27,7 +26,7 @@ from csan.project.run_files import MODEL, TENSORBOARD
 from csan.training.examples import Examples, Rewrite
 from csan.training.loop import Record, Trainer
 from csan.training.new_words import start_new_words
-from csan.training.validation import ScoringSet, Validation
+from csan.training.validation import BEAM, ScoringSet, Validation
 
 _STATISTICS_IMAGES = 256
 _SHOWN = {
@@ -87,7 +86,7 @@ def _starting_score(plan: Plan, validation: Validation | None, compute: Compute)
         return {}
     info, model = load_model(plan.start.file, compute.device)
     held_out = validation.held_out if info.drafts else replace(validation.held_out, drafts=None)
-    cider = held_out.score(Ensemble([(info, model)], compute), DecodeOptions(consensus=False))
+    cider = held_out.score(Ensemble([(info, model)], compute), BEAM)
     console.note(f"train: the starting model's validation CIDEr is {100 * cider:.1f}.")
     return {"start_cider": cider}
 

@@ -16,7 +16,7 @@ from csan.pipeline.train.vocab import Words
 from csan.project.corpus import Corpus
 from csan.project.draft_source import FILE, DraftSource
 from csan.project.models import Model, locate, require_own
-from csan.project.presets import FEWEST_TO_CHOOSE, size_defaults, training_defaults
+from csan.project.presets import FEW_CAPTIONS, FEWEST_TO_CHOOSE, size_defaults, training_defaults
 from csan.project.settings import DraftOptions, Settings, own_options
 from csan.project.train_options import KEEP, TrainOptions, in_effect
 
@@ -69,13 +69,22 @@ def make_plan(settings: Settings, corpus: Corpus) -> Plan:
     key |= {"drafts": drafts.key([*corpus.splits["train"], *corpus.splits["val"]])} if drafts else {}
     # With no validation split to choose on, the mean of both passes is the safest guess.
     fusion = 1.0 if model.second_pass == "none" else 0.0 if options.keep == "second" else 0.5
-    # Consensus is not passed on: the starting model's captions would outvote a few corrections.
     features, penalty = corpus.features, source.length_penalty if source else 0.0
     info = ModelInfo(
         model, words.vocabulary.words, features.width, data.max_length, features.extractor, fusion, resolved, penalty
     )
-    info = replace(info, tuned_from=start.lineage()) if start else info
+    if start:
+        info = replace(info, tuned_from=start.lineage(), consensus=_are_corrections(corpus, len(sentences), start))
     return Plan(corpus, tokens, words, info, options, start, drafts, settings.compute.precision, key)
+
+
+def _are_corrections(corpus: Corpus, captions: int, start: Model) -> bool:
+    """A few captions, mostly of photos that the model has not seen. It memorises those, and consensus makes up for it.
+
+    Any other run from a model is an experiment, whose scores must stay those of plain beam search.
+    """
+    seen, own = start.trained_on(), corpus.training_hashes()
+    return captions < FEW_CAPTIONS and len(own - seen) > len(own & seen)
 
 
 def _drafts(settings: Settings, corpus: Corpus, start: Model | None) -> DraftStage | None:

@@ -11,7 +11,7 @@ from csan import console, ranks
 from csan.data.options import TableOptions
 from csan.errors import CsanError, NewerFormat, abbreviate
 from csan.files import digest, is_taken, lock, real_path, relative_to, write_json
-from csan.model_file import read_weights
+from csan.model_file import read_info, read_weights
 from csan.outputs import check_folder
 from csan.pipeline.train import replace
 from csan.pipeline.train.plan import Plan, make_plan
@@ -113,7 +113,7 @@ def _prepare(folder: Path, plan: Plan, inputs: dict[str, Any], overwrite: bool) 
                 console.note(f"train: since {earlier[0]}, {abbreviate(changed)} changed.")
 
     run = Run.write(folder, key=plan.key, inputs=inputs, finished=False)
-    hashes = {plan.corpus.features.hashes[row][:16] for row in plan.corpus.splits["train"]}
+    hashes = plan.corpus.training_hashes()
     write_json(folder / TRAINED_ON, {"hashes": sorted(hashes | (plan.start.trained_on() if plan.start else set()))})
     return run
 
@@ -170,4 +170,8 @@ def _conclude(run: Run) -> None:
         console.note(
             f"train: decoding with --consensus adds {100 * (gain['with'] - gain['without']):+.1f} CIDEr "
             f"({100 * gain['without']:.1f} to {100 * gain['with']:.1f}) on {gain['images']:,} validation images."
+        )
+    if read_info(run.model()).consensus:
+        console.note(
+            "train: this model decodes with consensus, as it learnt from few captions. --no-consensus turns that off."
         )
