@@ -26,7 +26,6 @@ from csan.models.two_pass import TwoPass, decode
 from csan.project.train_options import TrainOptions
 from csan.training import update
 from csan.training.examples import Batch
-from csan.training.optimisers import make_optimiser
 from csan.training.reward import Reward
 
 OPTIONS = TrainOptions(label_smoothing=0.0, weight_decay=0.0, sample_temperature=1.0)  # as the peer's
@@ -77,7 +76,7 @@ def train(
     compiled: bool = False,
 ) -> Work:
     model, options = _model(compute, second, base), replace(OPTIONS, compile=compiled)
-    optimiser, reward = make_optimiser(model, options), Reward(_ended(load.captions)) if critical else None
+    optimiser, reward = update.make_optimiser(model, options), Reward(_ended(load.captions)) if critical else None
     scaler, graphs = update.make_scaler(compute), update.start_compiling(model, compute.device) if compiled else None
     # A GPU takes all of a caption's steps, wherever it ends.
     pacer = None if device.launch_bound(compute.device) and not critical else _Pacer(model, by_slot=critical)

@@ -25,7 +25,6 @@ from csan.models.two_pass import TwoPass, decode
 from csan.project.train_options import TrainOptions
 from csan.training import update
 from csan.training.examples import Batch
-from csan.training.optimisers import make_optimiser
 from csan.training.reward import Reward
 
 __all__ = ["check_model"]
@@ -182,7 +181,7 @@ def _learns_from_the_image(info: ModelInfo, model: TwoPass) -> None:
     references: list[Any] = [[[SPECIALS + index, EOS]] for index in range(len(_REGIONS))]
     batch = _batch()._replace(captions=PackedCaptions.pack(references), references=references, tokens=6)
     options, compute = TrainOptions(label_smoothing=0.0), Compute("cpu", "float32")
-    optimiser = make_optimiser(model, options)
+    optimiser = update.make_optimiser(model, options)
     for _ in range(30):
         for _ in range(10):
             update.backward(model.train(), batch, options, compute)

@@ -3,7 +3,7 @@
 python studies/corrections.py MODEL SPLIT   # a model that has not seen this data, and the split to score on
 
 The documented MODEL comes from a folder with Flickr8k:
-csan train --second-pass none --optimiser muon --epochs 6 --validate-every 6
+csan train --second-pass none --epochs 6 --validate-every 6
 """
 
 import sys

@@ -6,7 +6,6 @@ from csan.models.options import DecodeOptions
 from csan.models.two_pass import decode
 from csan.project.train_options import TrainOptions
 from csan.training import update
-from csan.training.optimisers import make_optimiser
 from tests.toys import PAIRS, QUICK, tiny_batch, tiny_images, tiny_model
 
 pytestmark = pytest.mark.gpu
@@ -31,7 +30,7 @@ def test_gradients_and_captions_equal_the_cpus(base, second):
 def test_a_cross_entropy_step_never_waits_for_the_gpu(base, second):
     compute, options = Compute("cuda"), TrainOptions(draft_noise=0.1)
     model = tiny_model(base, second, dropout=0.5).float().to(compute.device).train()
-    optimiser, before = make_optimiser(model, options), model.base.output.weight.clone()
+    optimiser, before = update.make_optimiser(model, options), model.base.output.weight.clone()
     torch.cuda.set_sync_debug_mode("error")
     try:
         update.backward(model, on(tiny_batch(), compute.device), options, compute, sampling=0.2)

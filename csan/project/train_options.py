@@ -22,9 +22,6 @@ class TrainOptions(Options):
     )
     lr: float = option(2e-3, "Peak learning rate. Default: from the width and the batch size.", 1e-12, 1e6)
     schedule: str = option("linear", "How the rate falls.", choices=("linear", "step", "constant"))
-    optimiser: str = option(
-        "adamw", "With muon, AdamW keeps only the words' layers and the biases.", choices=("adamw", "muon")
-    )
     beta1: float = option(0.9, "Adam's first beta.", 0, 0.9999)
     beta2: float = option(0.99, "Adam's second beta.", 0, 0.99999)
     weight_decay: float = option(0.1, "Decoupled weight decay, on matrices.", 0, 100)
@@ -63,5 +60,4 @@ def in_effect(settings: dict[str, Any], outside_drafts: bool = False) -> dict[st
     unused |= set(() if settings.get("epochs") else _CROSS_ENTROPY)
     unused |= set(_SECOND_PASS if settings.get("second_pass") == "none" else ["drafts"] if outside_drafts else ())
     unused |= set(() if settings.get("scheduled_sampling") else ["scheduled_sampling_every"])
-    unused |= set(["optimiser"] if settings.get("optimiser") == "adamw" else ())  # older keys have none
     return {name: value for name, value in settings.items() if name not in unused}

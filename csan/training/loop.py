@@ -25,7 +25,6 @@ from csan.project.train_options import TrainOptions
 from csan.training import update
 from csan.training.checkpoint import Progress, load_state, save_state
 from csan.training.examples import Examples
-from csan.training.optimisers import make_optimiser
 from csan.training.reward import Reward
 from csan.training.validation import Validation
 
@@ -54,7 +53,7 @@ class Trainer:
         self.networks: dict[str, torch.nn.Module] = {"model": model} | (
             {"average": self.kept} if options.average else {}
         )
-        self.optimiser = make_optimiser(model, options)
+        self.optimiser = update.make_optimiser(model, options)
         self.scaler = update.make_scaler(compute)
         self.graphs = update.start_compiling(model, compute.device) if options.compile else None
         self.progress = Progress()
@@ -178,7 +177,7 @@ class Trainer:
         weights = {name: torch.tensor(array) for name, array in read_weights(self.folder / MODEL).items()}
         for network in self.networks.values():
             network.load_state_dict(weights)
-        self.optimiser = make_optimiser(self.model, self.options)
+        self.optimiser = update.make_optimiser(self.model, self.options)
 
     def _save(self) -> None:
         now = self.progress

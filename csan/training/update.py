@@ -16,7 +16,6 @@ from csan.project.train_options import TrainOptions
 from csan.training.examples import Batch
 from csan.training.graphs import Graphs
 from csan.training.losses import Term, cross_entropy, self_critical
-from csan.training.optimisers import trainable
 from csan.training.padding import padded
 from csan.training.reward import Reward
 
@@ -44,6 +43,19 @@ def sampling_probability(options: TrainOptions, epoch: int) -> float:
 def seed_step(seed: int, epoch: int, step: int) -> None:
     """Randomness depends on the step alone, so a resumed run repeats an unbroken one with no state to store."""
     torch.manual_seed(int(np.random.SeedSequence([seed, epoch, step, ranks.rank()]).generate_state(1)[0]))
+
+
+def trainable(model: nn.Module) -> list[nn.Parameter]:
+    return [parameter for parameter in model.parameters() if parameter.requires_grad]
+
+
+def make_optimiser(model: nn.Module, options: TrainOptions) -> torch.optim.Optimizer:
+    weights = trainable(model)
+    groups = [
+        {"params": [each for each in weights if each.dim() > 1], "weight_decay": options.weight_decay},
+        {"params": [each for each in weights if each.dim() <= 1], "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, options.lr, (options.beta1, options.beta2), fused=True)
 
 
 def make_scaler(compute: Compute) -> GradScaler:

@@ -16,7 +16,6 @@ from csan.project.train_options import TrainOptions
 from csan.training import update
 from csan.training.examples import Drafted
 from csan.training.graphs import Graphs
-from csan.training.optimisers import trainable
 from csan.training.padding import padded
 from tests.toys import WORDS, tiny_batch, tiny_images, tiny_model
 
@@ -74,7 +73,7 @@ class CpuGraphs(Graphs):
 @each_model
 def test_padded_and_replayed_steps_give_the_packed_step_s_gradients(base, second, as_on_a_gpu):
     model = tiny_model(base, second)
-    graphs = CpuGraphs(trainable(model))
+    graphs = CpuGraphs(update.trainable(model))
     for seed, last in enumerate([(2, 4, 4), (1, 8, 3), (7, 1, 1), (2, 2, 9), (5, 6, 2)]):
         batch = tiny_batch(((3, 1), (5,), last), seed)._replace(images=tiny_images((3, 5 + seed, 2), seed))
         as_on_a_gpu(False)
@@ -89,7 +88,7 @@ def test_padded_and_replayed_steps_give_the_packed_step_s_gradients(base, second
 
 def test_drafts_from_outside_are_replayed_too(as_on_a_gpu):
     model = tiny_model(second="csan-copy")
-    graphs = CpuGraphs(trainable(model))
+    graphs = CpuGraphs(update.trainable(model))
     for extra in range(3):
         words = torch.tensor([[5, WORDS + 1, *[6] * extra, EOS], [7, EOS, *[PAD] * (extra + 1)]])
         references = [[[WORDS + 1, *[4] * extra, EOS]], [[7, 8, EOS]]]

@@ -8,16 +8,15 @@ from csan.device import Compute
 from csan.model_file import read_header, read_weights
 from csan.project.train_options import TrainOptions
 from csan.training import loop, update
-from csan.training.optimisers import make_optimiser
 from tests.toys import QUICK, tiny_batch, tiny_model
 
 HALF = Compute("cpu", "float16")
 
 
-@pytest.mark.parametrize(("base", "second", "kind"), [("butd", "csan", "adamw"), ("transformer", "csan-copy", "muon")])
-def test_a_step_that_overflows_is_skipped_and_the_next_is_taken(base, second, kind):
-    model, options, batch = tiny_model(base, second).float().train(), TrainOptions(optimiser=kind), tiny_batch()
-    optimiser, scaler = make_optimiser(model, options), update.make_scaler(HALF)
+@pytest.mark.parametrize(("base", "second"), [("butd", "csan"), ("transformer", "csan-copy")])
+def test_a_step_that_overflows_is_skipped_and_the_next_is_taken(base, second):
+    model, options, batch = tiny_model(base, second).float().train(), TrainOptions(), tiny_batch()
+    optimiser, scaler = update.make_optimiser(model, options), update.make_scaler(HALF)
 
     def changed_by_a_step(scale):
         scaler.load_state_dict(scaler.state_dict() | {"scale": scale})

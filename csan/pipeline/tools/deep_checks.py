@@ -23,7 +23,6 @@ from csan.pipeline.tools.scenes import draw_scene
 from csan.project.train_options import TrainOptions
 from csan.training import update
 from csan.training.examples import Batch
-from csan.training.optimisers import make_optimiser
 
 AGREEMENT = 0.99
 _REFERENCE = Compute("cpu", "float32")
@@ -69,7 +68,7 @@ def training(compute: Compute) -> str:
         batch = Batch(images.to(each.device), captions.to(each.device), list(references), len(captions.targets))
         update.backward(model, batch, options, each)
         gradients.append([each.grad.flatten().cpu() for each in model.parameters() if each.grad is not None])
-        update.apply_gradients(model, make_optimiser(model, options), options.lr, options.clip)
+        update.apply_gradients(model, update.make_optimiser(model, options), options.lr, options.clip)
         if not all(weight.isfinite().all() for weight in model.parameters()):
             raise CsanError(f"One step on {each} left NaN in the weights. Try --precision float32.")
     # Tensor by tensor, so that the large gradients do not hide a fault in the small ones.
