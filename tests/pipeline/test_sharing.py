@@ -1,12 +1,59 @@
 """Exporting a folder, and fine-tuning from it."""
 
+import http.server
+import json
+import os
+import subprocess
+import sys
+import threading
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from csan import Features
 from csan.model_file import read_info
 from tests.toys import QUICK, write_features
+
+
+@pytest.fixture
+def hub(tmp_path):
+    """A server that answers as the hub does for one repository, "shelter/pets", from the folder pets/."""
+    folder, asked = Path("pets").absolute(), []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            file = folder / self.path.removeprefix("/shelter/pets/resolve/main/").lstrip("/")
+            body = file.read_bytes() if file.is_file() else b""
+            self.send_response(200 if body else 404)
+            headers = {"ETag": '"1"'} if body else {"X-Error-Code": "EntryNotFound"}
+            for name, value in (headers | {"X-Repo-Commit": "0" * 40, "Content-Length": len(body)}).items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body if self.command == "GET" else b"")
+
+        do_HEAD = do_GET
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_CACHE": str(tmp_path / "hub")}, asked
+        server.shutdown()
+
+
+def test_a_folder_loads_by_hub_id_and_then_without_the_hub(csan, toy, hub):
+    csan("train", *QUICK, "--second-pass", "none")
+    csan("export", "pets/")
+    (variables, asked), caption = hub, ["caption", "--features", "feats.h5", "--json", "--model"]
+    expected = [each["caption"] for each in csan(*caption, "pets").json]
+    for downloads in (True, False):
+        asked.clear()
+        # The hub's client reads its address as it is imported.
+        out = subprocess.check_output(
+            [sys.executable, "-m", "csan", *caption, "shelter/pets"], env=os.environ | variables
+        )
+        assert [each["caption"] for each in json.loads(out)] == expected
+        assert bool(asked) == downloads
 
 
 def test_a_folder_has_a_card_loads_and_passes_its_terms_on(csan, toy):
