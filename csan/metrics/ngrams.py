@@ -93,8 +93,8 @@ class Overlap:
     def of_tokens(cls, candidates: Sequence[Sequence[str]], references: Sequence[Sequence[Sequence[str]]]) -> "Overlap":
         number = defaultdict[str, int](count().__next__).__getitem__
         return cls(
-            [list(map(number, tokens)) for tokens in candidates],
-            [[list(map(number, tokens)) for tokens in each] for each in references],
+            [tuple(map(number, tokens)) for tokens in candidates],
+            [tuple(tuple(map(number, tokens)) for tokens in each) for each in references],
         )
 
 

@@ -74,7 +74,9 @@ def _ratio(counts: np.ndarray) -> np.ndarray:
 
 def score(captions: Sequence[str], references: Sequence[Sequence[str]], metrics: Sequence[str] = NATIVE) -> Scores:
     """One caption an image, as written; tokenising is part of scoring."""
-    candidates, truths = [tokenize(each) for each in captions], [[tokenize(r) for r in each] for each in references]
+    # Tuples, which the garbage collector stops tracking. So many lists set off full collections, a third of the time.
+    candidates = [tuple(tokenize(each)) for each in captions]
+    truths = [tuple(tuple(tokenize(r)) for r in each) for each in references]
     scores = Scores(len(candidates))
     if "bleu" in metrics or "cider" in metrics:
         overlap = Overlap.of_tokens(candidates, truths)
