@@ -225,6 +225,8 @@ def load_model(path: Path, device: "torch.device") -> tuple[ModelInfo, "TwoPass"
     """The network in float32, ready to decode."""
     import torch
 
+    from csan.models.empty import without_weights
+
     info = read_info(path)
     weights = {name: torch.tensor(array) for name, array in read_weights(path).items()}
     weights = {name: each.float() if each.is_floating_point() else each for name, each in weights.items()}
@@ -232,7 +234,7 @@ def load_model(path: Path, device: "torch.device") -> tuple[ModelInfo, "TwoPass"
     # which keeps its tied weights tied and makes the buffers that it does not store.
     empty = all(spec.built_in for spec in info.options.specs)
     try:
-        with torch.device("meta" if empty else "cpu"), torch.random.fork_rng([]):
+        with without_weights() if empty else torch.device("cpu"), torch.random.fork_rng([]):
             model = info.build()
         model.load_state_dict(weights, assign=empty)
     except RuntimeError as error:

@@ -149,10 +149,6 @@ class StepEmbedding(_StepLayer, nn.Embedding):
     """nn.Embedding fills a whole (K, H) gradient at every step. Inside `cached_weights`, this sums the steps' sparse
     gradients and fills one. Not on a GPU, where filling is cheap and a sparse sum would stall the host."""
 
-    def reset_parameters(self, std: float = 1.0) -> None:
-        if not self.weight.is_meta:  # where drawing imports torch's compiler, which takes a second
-            nn.init.normal_(self.weight, std=std)
-
     def forward(self, words: Tensor) -> Tensor:
         if not (self.caching and torch.is_grad_enabled()) or launch_bound(words.device):
             return super().forward(words)

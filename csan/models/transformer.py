@@ -118,7 +118,7 @@ class Transformer(Base):
     ) -> None:
         super().__init__(options, words, feature_width, with_mean=False)
         width = options.width
-        self.embedding.reset_parameters(std=width**-0.5)
+        nn.init.normal_(self.embedding.weight, std=width**-0.5)
         self.encoder = nn.ModuleList(_EncoderLayer(width, options.dropout) for _ in range(encoder_layers))
         self.decoder = nn.ModuleList(_DecoderLayer(width, options.dropout) for _ in range(decoder_layers))
         self.encoder_norm, self.decoder_norm = nn.LayerNorm(width), nn.LayerNorm(width)

@@ -60,5 +60,5 @@ def test_a_network_that_a_trace_cannot_follow_is_not_kept(cache):
 
 def test_a_second_caption_imports_neither_transformers_nor_the_compiler(csan, album):
     first = csan("caption", "images/scene-000.png").out
-    prelude = "import sys; sys.modules.update({'transformers': None, 'torch._dynamo': None})"
+    prelude = "import sys; sys.modules.update({'transformers': None, 'torch._dynamo': None, 'sympy': None})"
     assert finish(start("caption", "images/scene-000.png", prelude=prelude))[:2] == (0, first)
