@@ -21,7 +21,6 @@ from csan.inference import confidence, consensus
 from csan.inference.draft_source import NEIGHBOURS
 from csan.inference.ensemble import Ensemble
 from csan.inference.generation import Candidate, Caption, Generation
-from csan.inference.hints import hints
 from csan.inference.index import COPY
 from csan.inference.interface import Request
 from csan.inference.naming import Match, Namer
@@ -30,8 +29,6 @@ from csan.inference.tags import with_tags
 from csan.model_file import check_features
 from csan.text.drafts import Drafts, EncodedDraft
 from csan.text.mentions import holds
-from csan.text.pairs import END
-from csan.text.vocabulary import EOS
 
 
 class Batch:
@@ -45,9 +42,8 @@ class Batch:
         self._namer = models.namer(options.word_list)
         self._matches = self._matched(self._namer) if self._namer else []
         tagger = models.tagger(options.word_list)
-        self.tags = tagger.tags(self.photos) if tagger else []
-        self._hints = hints(tagger.words, self.photos) if tagger else []
-        self._keywords = tagger.keywords(self.photos) if tagger else []
+        self._tagged = tagger(self.photos) if tagger else []
+        self._hints = models.hinter.hints(models.hinter.chances(self.photos)) if tagger else []
         self.spellers = list(map(self._speller, range(len(requests))))
 
     @cached_property
@@ -80,8 +76,8 @@ class Batch:
 
         def caption(photo: int, candidate: Candidate) -> Caption:
             plain = Caption(candidate.text, generations[photo].draft, candidate.log_prob, next(estimates))
-            if self._keywords:
-                return replace(plain, keywords=self._keywords[photo])
+            if self._tagged:
+                return replace(plain, keywords=self._tagged[photo].keywords)
             return self._matches[photo].completed(plain) if self._matches else plain
 
         return [[caption(photo, one) for one in each.candidates] for photo, each in enumerate(generations)]
@@ -106,10 +102,10 @@ class Batch:
     def context(self, photo: int) -> Drafts:
         """What the second pass reads. Mentions go among the tags, so that a language model can spell them."""
         request = self.requests[photo]
-        if not self.tags:
+        if not self._tagged:
             return request.drafts or ()
         asked = [each.stand_in or each.text for each in request.mentions]
-        tags = list(dict.fromkeys([*asked, *request.keywords, *self.tags[photo]]))
+        tags = list(dict.fromkeys([*asked, *request.keywords, *self._tagged[photo].tags]))
         return with_tags(tags, self._hints[photo], request.drafts or ())
 
     def _speller(self, photo: int) -> Speller:
@@ -129,12 +125,11 @@ class Batch:
 
     def _forbidden(self, photos: Sequence[int]) -> Forbid | None:
         phrases = [self.spellers[photo].awkward() for photo in photos]
-        info, vocabulary, bound = self.models.info, self.models.vocabulary, self.models.bound_words
-        if info.bound_words or info.unseen_pairs:
-            unseen = info.unseen_pairs
-            pairs = [[EOS if word == END else vocabulary.encode([word])[0] for word in each] for each in unseen]
+        models, bound = self.models, self.models.bound_words
+        if models.info.bound_words or models.unseen_pairs:
             for own, photo, words in zip(phrases, photos, bound.forbidden(self.photos[photos]), strict=True):
-                own += map(tuple, [*pairs, *bound.beginnings(self._unasked(photo, words), vocabulary)])
+                own += models.unseen_pairs
+                own += map(tuple, bound.beginnings(self._unasked(photo, words), models.vocabulary))
         return Forbid(phrases, self.models.compute.device) if any(phrases) else None
 
     def _unasked(self, photo: int, words: Sequence[str]) -> list[str]:

@@ -15,6 +15,7 @@ from csan.errors import CsanError
 from csan.inference import confidence, converted
 from csan.inference.bound_words import BoundWords
 from csan.inference.confidence import Calibration
+from csan.inference.hints import Hinter
 from csan.inference.index import Index, whole_photo
 from csan.inference.index_file import index_of, stored_index
 from csan.inference.naming import Namer
@@ -24,8 +25,9 @@ from csan.model_file import ModelInfo
 from csan.models.two_pass import TwoPass
 from csan.project.models import Model, require_own
 from csan.text.drafts import EncodedDraft
-from csan.text.mentions import Mention
-from csan.text.vocabulary import SPECIALS
+from csan.text.mentions import Mention, Phrase
+from csan.text.pairs import END
+from csan.text.vocabulary import EOS, SPECIALS
 
 
 class Ensemble:
@@ -85,6 +87,13 @@ class Ensemble:
         return BoundWords(self.info.bound_words, self.known_index)
 
     @cached_property
+    def unseen_pairs(self) -> list[Phrase]:
+        return [
+            tuple(EOS if word == END else self.vocabulary.encode([word])[0] for word in pair)
+            for pair in self.info.unseen_pairs
+        ]
+
+    @cached_property
     def joining(self) -> torch.Tensor | None:
         """(K,): which of a language model's tokens go on with a word, and do not start one."""
         if not self.info.options.language_model:
@@ -108,12 +117,21 @@ class Ensemble:
         """For consensus, this many beams and as many samples. A language model's cost ten times an LSTM's."""
         return 8 if self.info.options.language_model else 16 if self.graded else 32
 
+    @cached_property
+    def _word_list(self) -> WordList:
+        return self._words or stored_words(self._first.file)  # type: ignore[union-attr]
+
+    @cached_property
+    def hinter(self) -> Hinter:
+        """Only for a model that has a word list."""
+        return Hinter(self._word_list)
+
     def tagger(self, word_list: str | None = None) -> Tagger | None:
         """None unless the model reads tags."""
         if not (self.info.options.language_model and (self._words or self.info.open_vocabulary)):
             return None
         if word_list not in self._taggers:
-            words = self._words or stored_words(self._first.file)  # type: ignore[union-attr]
+            words = self._word_list
             if word_list:
                 listed = listed_words(word_list, self.info.extractor, self.compute)
                 places = {name: getattr(listed, name) for name in ("text", "codes", "scale", "centre", "biases")}

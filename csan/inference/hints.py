@@ -1,7 +1,7 @@
-"""The words that a photo's captions are likely to have, by ridge regression from the whole photo.
+"""The words that a photo's captions are likely to have, by logistic regression from the whole photo.
 
 A language model is too dear to train for the many epochs in which it would learn to see a colour or a setting. The
-regression learns that from every photo at once, and the language model need only learn how far to trust it.
+regression learns that cheaply, and the language model need only learn how far to trust it.
 """
 
 from collections import Counter
@@ -9,21 +9,38 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
 
-from csan.data.batches import chunks
+from csan.inference.index import unit
 from csan.inference.word_vectors import WordList
 from csan.text.english import FUNCTION_WORDS
 
-_HINTS, _MOST_WORDS, _FEWEST_PHOTOS, _AT_ONCE = 8, 3000, 3, 1024
-_RIDGE = 0.3  # chosen on the validation roll
+_MOST_HINTS, _LEAST_CHANCE = 10, 0.08  # so an unfamiliar photo has few, which tells the model that it is
+_MOST_WORDS, _FEWEST_PHOTOS, _FOLDS = 3000, 3, 5
+_EPOCHS, _FEWEST_STEPS, _BATCH, _RATE = 3, 100, 256, 0.1
+_PRIOR_SPREAD = 6.0  # of the weights. It was chosen on held-out photos of studies/wide
 
 
-def hints(words: WordList, photos: np.ndarray) -> list[str]:
-    """For each of photos (B, D), likeliest first. They are empty if the list has none."""
-    if not words.hint_words.size:
-        return [""] * len(photos)
-    weights = words.hint_weights.astype(np.float32)
-    return _likeliest(words, _inputs(photos, words.hint_centre) @ weights[:-1] + weights[-1])
+class Hinter:
+    def __init__(self, words: WordList) -> None:
+        self.known = words.hint_words.tobytes().decode().split()
+        self._centre, self._weights = words.hint_centre, words.hint_weights.astype(np.float32)
+
+    def chances(self, photos: np.ndarray) -> np.ndarray:
+        """(B, D) to (B, V): the chance that a caption of the photo has each of the `known` words."""
+        if not self.known:
+            return np.zeros((len(photos), 0), np.float32)
+        return _chances(_inputs(photos, self._centre), torch.from_numpy(self._weights))
+
+    def hints(self, chances: np.ndarray) -> list[str]:
+        """Each photo's likeliest words, in that order."""
+        likeliest = np.argsort(-chances, axis=1, kind="stable")[:, :_MOST_HINTS]
+        return [
+            " ".join(self.known[word] for word in words if own[word] >= _LEAST_CHANCE)
+            for words, own in zip(likeliest, chances, strict=True)
+        ]
 
 
 def with_hints(
@@ -31,45 +48,55 @@ def with_hints(
 ) -> tuple[WordList, list[str]]:
     """The list with a regression on these photos, and their own hints. captions: each photo's, as the scorer's tokens.
 
-    Each photo's are what a regression without that photo would give, so they are as noisy as a new photo's.
+    A photo's hints come from a regression that has not seen it, so they are as noisy as a new photo's.
     """
     counts, unwanted = Counter(word for each in captions for word in set().union(*each)), {*FUNCTION_WORDS, *private}
     usable = [word for word, count in counts.items() if count >= _FEWEST_PHOTOS and word not in unwanted]
     if not (known := sorted(usable, key=lambda word: (-counts[word], word))[:_MOST_WORDS]):
         return words, [""] * len(photos)
-    columns, parts = {word: place for place, word in enumerate(known)}, list(chunks(range(len(photos)), _AT_ONCE))
+    centre, shares = unit(photos).mean(0), _shares(captions, known)
+    inputs, chance = _inputs(photos, centre), torch.Generator().manual_seed(0)
+    folds = torch.randperm(len(photos), generator=chance) % _FOLDS
+    fits = [_regression(inputs[folds != fold], shares[folds != fold], chance) for fold in range(_FOLDS)]
 
-    def shares(rows: Sequence[int]) -> np.ndarray:
-        """(rows, words): of each photo's captions, those that have the word."""
-        found = np.zeros((len(rows), len(known)), np.float32)
-        for own, row in zip(found, rows, strict=True):
-            for caption in captions[row]:
-                own[[columns[word] for word in caption if word in columns]] += 1 / len(captions[row])
-        return found
-
-    centre = _unit(photos).mean(0)
-    x = _inputs(photos, centre)
-    usual = sum(shares(rows).sum(0) for rows in parts) / len(photos)
-    inverse = np.linalg.inv(x.T @ x + _RIDGE * np.eye(x.shape[1], dtype=np.float32))
-    weights = inverse @ sum(x[list(rows)].T @ (shares(rows) - usual) for rows in parts)
-    text, stored = np.frombuffer(" ".join(known).encode(errors="replace"), np.uint8), np.vstack([weights, usual])
-    words = replace(words, hint_words=text, hint_centre=centre, hint_weights=stored.astype(np.float16))
-    own_hints = []
-    for rows in parts:
-        some = x[list(rows)]
-        leverage = ((some @ inverse) * some).sum(1, keepdims=True)
-        own_hints += _likeliest(words, (some @ weights - leverage * (shares(rows) - usual)) / (1 - leverage) + usual)
-    return words, own_hints
+    text = np.frombuffer(" ".join(known).encode(errors="replace"), np.uint8)
+    words = replace(words, hint_words=text, hint_centre=centre, hint_weights=torch.stack(fits).mean(0).half().numpy())
+    hinter, own = Hinter(words), np.empty(len(photos), object)
+    for fold, weights in enumerate(fits):
+        own[(folds == fold).numpy()] = hinter.hints(_chances(inputs[folds == fold], weights))
+    return words, own.tolist()
 
 
-def _likeliest(words: WordList, scores: np.ndarray) -> list[str]:
-    known = words.hint_words.tobytes().decode().split(" ")
-    return [" ".join(known[each] for each in row) for row in np.argsort(-scores, axis=1, kind="stable")[:, :_HINTS]]
+def _shares(captions: Sequence[Sequence[Sequence[str]]], known: Sequence[str]) -> Tensor:
+    """(photos, V): of each photo's captions, those that have the word."""
+    columns, found = {word: place for place, word in enumerate(known)}, np.zeros((len(captions), len(known)), "f2")
+    for row, own in zip(found, captions, strict=True):
+        for caption in own:
+            row[[columns[word] for word in caption if word in columns]] += 1 / len(own)
+    return torch.from_numpy(found)
 
 
-def _inputs(photos: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    return _unit(_unit(photos) - centre)
+def _regression(inputs: Tensor, shares: Tensor, chance: torch.Generator) -> Tensor:
+    """(D + 1, V), with the bias last."""
+    weights = torch.zeros(inputs.shape[1], shares.shape[1])
+    weights[-1] = shares.mean(0, dtype=torch.float32).logit(eps=1e-4)
+    optimiser = torch.optim.Adam([weights.requires_grad_()], _RATE, fused=True)
+    steps = max(_EPOCHS * len(inputs) // _BATCH, _FEWEST_STEPS)
+    order = torch.cat([torch.randperm(len(inputs), generator=chance) for _ in range(steps * _BATCH // len(inputs) + 1)])
+    for step, rows in enumerate(order.split(_BATCH)[:steps]):
+        optimiser.param_groups[0]["lr"] = _RATE * (1 - step / steps)
+        optimiser.zero_grad()
+        F.binary_cross_entropy_with_logits(inputs[rows] @ weights, shares[rows].float(), reduction="sum").backward()
+        assert weights.grad is not None
+        weights.grad[:-1].add_(weights.detach()[:-1], alpha=_BATCH / len(inputs) / _PRIOR_SPREAD**2)
+        optimiser.step()
+    return weights.detach()
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+def _chances(inputs: Tensor, weights: Tensor) -> np.ndarray:
+    return (inputs @ weights).sigmoid().numpy()
+
+
+def _inputs(photos: np.ndarray, centre: np.ndarray) -> Tensor:
+    """(B, D + 1), with a constant last."""
+    return F.pad(torch.from_numpy(unit(unit(photos) - centre)), (0, 1), value=1.0)

@@ -21,6 +21,11 @@ def whole_photo(features: np.ndarray, extractor: Fingerprint) -> np.ndarray:
     return features[0].astype(np.float32) if extractor.name == "grid" else features.mean(0, dtype=np.float32)
 
 
+def unit(vectors: np.ndarray) -> np.ndarray:
+    """(n, D), each scaled to length 1."""
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+
+
 def word_ids(tokens: Iterable[str]) -> list[int]:
     """The same in every index, whatever a model's vocabulary."""
     return list(map(_word_id, tokens))
@@ -52,7 +57,7 @@ class Index:
         """photos: (photos, D) from `whole_photo`. Those of `onto` stay, unless these have a copy of one."""
         centre = onto.centre if onto else photos.mean(0)
         basis = onto.basis if onto else _components(photos, centre)
-        vectors = _unit(photos, centre, basis)
+        vectors = _placed(photos, centre, basis)
         names: dict[object, int] = {}
         numbers = np.array([names.setdefault(group or row, len(names)) for row, group in enumerate(groups)])
         if onto:
@@ -99,7 +104,7 @@ class Index:
 
     def nearest_cosines(self, photos: np.ndarray) -> np.ndarray:
         """(B,): for each of photos (B, D). It is COPY or more for one that is itself indexed."""
-        return (_unit(photos, self.centre, self.basis) @ self._vectors.T).max(1)
+        return (_placed(photos, self.centre, self.basis) @ self._vectors.T).max(1)
 
     def nearest(self, photos: np.ndarray, count: int, copies: bool = False) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each of photos (B, D), its nearest, best first, and their cosines.
@@ -107,7 +112,7 @@ class Index:
         Unless `copies`, they never include the photo itself, its copies or its group, so there may be fewer.
         """
         found, count = [], min(count, len(self.vectors))
-        for cosines in _unit(photos, self.centre, self.basis) @ self._vectors.T:
+        for cosines in _placed(photos, self.centre, self.basis) @ self._vectors.T:
             if not copies and len(same := np.flatnonzero(cosines >= COPY)):
                 cosines[np.isin(self.groups, self.groups[same])] = -np.inf
             best = np.argpartition(cosines, -count)[-count:]
@@ -124,6 +129,5 @@ def _components(photos: np.ndarray, centre: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(np.linalg.eigh(sample.T @ sample)[1][:, -_COMPONENTS:], np.float32)
 
 
-def _unit(photos: np.ndarray, centre: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    vectors = photos @ basis - centre @ basis if basis.size else photos - centre
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+def _placed(photos: np.ndarray, centre: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    return unit(photos @ basis - centre @ basis if basis.size else photos - centre)

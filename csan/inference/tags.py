@@ -6,6 +6,7 @@ estimate of how often such a match is named in the photo's own captions.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,21 +20,25 @@ _LEAST_CHANCE = 0.45
 _STEPS = 60
 
 
+class Tagged(NamedTuple):
+    """What a word list says of one photo."""
+
+    tags: list[str]  # best first
+    keywords: tuple[str, ...]  # surest first
+
+
 class Tagger:
     def __init__(self, words: WordList) -> None:
         self.words, self._vectors = words, words.vectors
         self.names = [each.name for each in words.things]
 
-    def tags(self, photos: np.ndarray) -> list[list[str]]:
-        """photos: (B, D) from `whole_photo`. Each one's, best first."""
-        return [[self.names[row] for row in rows[:_TAGS]] for rows in self.candidates(photos)[0]]
-
-    def keywords(self, photos: np.ndarray) -> list[tuple[str, ...]]:
-        """Each photo's, surest first."""
+    def __call__(self, photos: np.ndarray) -> list[Tagged]:
+        """photos: (B, D) from `whole_photo`."""
         found = []
         for rows, chances in zip(*self.chances(photos), strict=True):
-            order = np.argsort(-chances, kind="stable")
-            found.append(tuple(self.names[row] for row in rows[order][chances[order] >= _LEAST_CHANCE]))
+            names = [self.names[row] for row in rows]
+            surest = [place for place in np.argsort(-chances, kind="stable") if chances[place] >= _LEAST_CHANCE]
+            found.append(Tagged(names[:_TAGS], tuple(names[place] for place in surest)))
         return found
 
     def chances(self, photos: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -16,6 +16,7 @@ from csan.errors import CsanError, reason
 from csan.extract.choice import weights_of
 from csan.files import cache_folder, digest, read_json, user_path
 from csan.inference.clip import Clip
+from csan.inference.index import unit
 from csan.model_file import WORDS, damaged, read_arrays, read_info, read_part, write_arrays
 from csan.project.models import STARTERS, Model
 from csan.text.things import SHIPPED, TAGS, Thing, format_things, parse_things
@@ -55,7 +56,7 @@ class WordList:
         if self.projection.size:
             standard = (photos - photos.mean(1, keepdims=True)) / photos.std(1, keepdims=True).clip(min=1e-6)
             photos = standard @ self.projection[:-1] + self.projection[-1]
-        return photos / np.linalg.norm(photos, axis=1, keepdims=True).clip(min=1e-12)
+        return unit(photos)
 
 
 def pack(things: Sequence[Thing], vectors: np.ndarray, projection: np.ndarray) -> WordList:

@@ -1,10 +1,15 @@
 import numpy as np
 
-from csan.inference.hints import hints, with_hints
+from csan.inference.hints import Hinter, with_hints
 from csan.inference.word_vectors import pack
 from csan.text.things import Thing
 
 COLOURS = ("red", "green", "blue")
+
+
+def hints(words, photos):
+    hinter = Hinter(words)
+    return hinter.hints(hinter.chances(photos))
 
 
 def test_hints_come_from_the_photo_and_never_from_its_own_captions():

@@ -16,5 +16,6 @@ def test_a_keyword_is_a_clear_match_that_captions_bear_out():
     photos = places[shown] + places[8] + chance.normal(0, 0.1, (400, 10))
     tagger = Tagger(fitted(words, photos, [[["two", f"{NAMES[each]}s"]] for each in shown]))
     cat, nothing = places[1] + places[8], places[9] + 0.1
-    assert set(tagger.tags(cat[None])[0][:2]) == {"cat", "yo-yo"}
-    assert tagger.keywords(np.stack([cat, nothing])) == [("cat",), ()]
+    of_cat, of_nothing = tagger(np.stack([cat, nothing]))
+    assert set(of_cat.tags[:2]) == {"cat", "yo-yo"}
+    assert (of_cat.keywords, of_nothing.keywords) == (("cat",), ())

@@ -16,7 +16,7 @@ from csan.data.region_batch import RegionBatch
 from csan.device import Compute
 from csan.errors import CsanError
 from csan.inference.ensemble import Ensemble
-from csan.inference.hints import hints, with_hints
+from csan.inference.hints import Hinter, with_hints
 from csan.inference.index import Index, whole_photo
 from csan.inference.index_file import build_index, save_index, starting_index
 from csan.inference.tags import Tagger, fitted, with_tags
@@ -127,7 +127,8 @@ def _with_hints(plan: Plan, words: WordList | None, photos: Photos) -> tuple[Wor
     if not (words and plan.info.options.language_model):
         return words, []
     if plan.start and (not words.hint_words.size or sum(map(len, plan.tokens)) < FEW_CAPTIONS):
-        return words, hints(words, photos())
+        hinter = Hinter(words)
+        return words, hinter.hints(hinter.chances(photos()))
     private = [word.lower() for word in plan.info.private_words or ()]
     return with_hints(words, photos(), plan.corpus.tokens("train"), private)
 
@@ -164,7 +165,7 @@ def _examples(
     examples = Examples(plan.corpus.features, rows, references, plan.info.max_length)
     pretrained = bool(plan.info.options.language_model)
     if pretrained and words:
-        tags = Tagger(words).tags(photos())
+        tags = [each.tags for each in Tagger(words)(photos())]
         context = zip(rows, tags, own_hints, strict=True)
         drafts = {row: with_tags(own, hinted, (drafts or {}).get(row, ())) for row, own, hinted in context}
     if drafts is None:
