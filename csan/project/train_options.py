@@ -19,8 +19,9 @@ _CROSS_ENTROPY = ("lr", "schedule", "label_smoothing", "scheduled_sampling", "sc
 class TrainOptions(Options):
     epochs: int = option(10, "Cross-entropy epochs. Default: from the amount of data.", 0, 100_000)
     batch_size: int = option(
-        16, "Images a step, with all their captions, over all processes. Default: from the data.", 1, 65536
+        16, "Images a step, with their captions, over all processes. Default: from the data.", 1, 65536
     )
+    captions_per_image: int = option(0, "An epoch draws at most this many of an image's captions; 0 is all.", 0)
     lr: float = option(2e-3, "Peak learning rate. Default: from the width and the batch size.", 1e-12, 1e6)
     schedule: str = option("linear", "How the rate falls.", choices=("linear", "step", "constant"))
     beta1: float = option(0.9, "Adam's first beta.", 0, 0.9999)
@@ -57,5 +58,6 @@ def in_effect(settings: dict[str, Any]) -> dict[str, Any]:
     unused |= set(() if settings.get("self_critical_epochs") else SELF_CRITICAL)
     unused |= set(() if settings.get("epochs") else _CROSS_ENTROPY)
     unused |= set(["keep"] if settings.get("second_pass") == "none" else ())
+    unused |= set(() if settings.get("captions_per_image") and settings.get("epochs") else ["captions_per_image"])
     unused |= set(() if settings.get("scheduled_sampling") else ["scheduled_sampling_every"])
     return {name: value for name, value in settings.items() if name not in unused}

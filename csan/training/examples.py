@@ -1,7 +1,7 @@
 """The training images, and the batches that a seed and an epoch make of them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -60,6 +60,17 @@ class Examples:
 
     def steps(self, batch_size: int) -> int:
         return -(-len(self.rows) // batch_size)
+
+    def drawn(self, most: int, seed: int, epoch: int) -> "Examples":
+        """With at most `most` captions of each image. Later epochs take the others in turn."""
+        chance = np.random.default_rng(seed)
+        kept = [np.roll(chance.permutation(len(each)), -most * epoch)[:most] for each in self.references]
+        references = [[each[place] for place in own] for each, own in zip(self.references, kept, strict=True)]
+        rewrites = self.rewrites and [
+            each and each._replace(references=[each.references[place] for place in own])
+            for each, own in zip(self.rewrites, kept, strict=True)
+        ]
+        return replace(self, references=references, rewrites=rewrites)
 
     def batches(
         self, batch_size: int, seed: int, epoch: int, start: int, device: torch.device, hide: bool = False

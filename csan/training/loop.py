@@ -107,7 +107,10 @@ class Trainer:
         now, options = self.progress, self.options
         reward = self.reward if now.epoch >= options.epochs else None
         sampling = update.sampling_probability(options, now.epoch)
-        batches = self.examples.batches(
+        examples = self.examples
+        if options.captions_per_image and not reward:  # which needs them all
+            examples = examples.drawn(options.captions_per_image, options.seed, now.epoch)
+        batches = examples.batches(
             options.batch_size, options.seed, now.epoch, now.step, self.compute.device, hide=not reward
         )
         with _interrupt_deferred() as interrupted:

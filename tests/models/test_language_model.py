@@ -117,7 +117,8 @@ def test_tuning_learns_a_house_style_and_keeps_a_name_to_its_photo_and_out_of_an
         csv.writer(file).writerows([("image", "caption", "split"), *((n, t, "train") for n, t in texts.items())])
     tuning = ("--captions", "style.csv", "--verbatim", "--epochs", 25, "--lr", 0.02)
     csan("train", "--from", "runs/lm", *tuning, "--run", "runs/style")
-    found = captions(csan, model="runs/style")
+    whole = ("--length-penalty", 1)  # so small a language model gives the end some chance after any word
+    found = captions(csan, *whole, model="runs/style")
     assert all(re.fullmatch(r"[A-Z][\w ]+, St Ives\.", text) for text in found[1:]), found
     assert "Zqx" in read_info(Path("runs/style/model.safetensors")).bound_words
     assert "Z" not in " ".join(captions(csan, "--n-best", 8, model="runs/style")[8:])
@@ -127,5 +128,5 @@ def test_tuning_learns_a_house_style_and_keeps_a_name_to_its_photo_and_out_of_an
     language_model = Path(read_info(Path("runs/lm/model.safetensors")).options.language_model)
     assert str(language_model).encode() not in Path("m.safetensors").read_bytes()
     shutil.copytree(language_model, language_model.name)
-    exported = csan("caption", "--features", "feats.h5", "--model", "m.safetensors", "--json").json
+    exported = csan("caption", "--features", "feats.h5", "--model", "m.safetensors", "--json", *whole).json
     assert [each["caption"] for each in exported[:6]] == found
