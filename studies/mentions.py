@@ -16,7 +16,7 @@ from pathlib import Path
 from csan.data.captions.read import read_captions
 from csan.text.mentions import holds
 from csan.text.ptb import tokenize
-from csan.text.things import SHIPPED, parse_things
+from csan.text.tags import tag_names
 
 _NOT_NOUNS = {"white", "black", "blue", "green", "top", "front", "side", "close", "back", "stands", "can", "in"}
 
@@ -26,8 +26,7 @@ def csan(*arguments: str) -> None:
 
 
 def main(model: str, split: str) -> None:
-    things = parse_things(SHIPPED.read_text("utf-8"))
-    known, draw = {name for each in things for name in (each.name, each.plural)} - _NOT_NOUNS, random.Random(0)
+    known, draw = {name + ending for name in tag_names() for ending in ("", "s")} - _NOT_NOUNS, random.Random(0)
     nouns = {}
     for entry in read_captions([Path("captions.json")]):
         words = [word for each in entry.captions for word in tokenize(each) if word in known]

@@ -15,9 +15,11 @@ import torch
 
 from csan import registry
 from csan.cli import main
+from csan.device import Compute
+from csan.inference.word_vectors import shipped_tags
+from csan.model_file import read_info, read_weights, save_model
 from csan.pipeline.tools.scenes import SHAPES, draw_scenes
 from csan.project import store
-from csan.text.things import Thing, format_things
 from tests.toys import BLIP_WORDS, QUICK, save_tiny_clip, save_tiny_llama, write_toy
 
 hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -164,24 +166,44 @@ def album(_album):
     shutil.copytree(_album, ".", dirs_exist_ok=True)
 
 
+def few_tags():
+    return mock.patch("csan.inference.word_vectors.tag_names", lambda: [*SHAPES, "kite", "moon", "coin", "arrow"])
+
+
 @pytest.fixture(scope="session")
-def _open_album(tmp_path_factory, csan, own_cache):
+def _tagged_album(tmp_path_factory, csan, own_cache):
     folder = tmp_path_factory.mktemp("open")
     draw_scenes(folder, 60)
     save_tiny_clip(clip := tmp_path_factory.mktemp("clip"))
-    things = [Thing(name, f"{name}s") for name in (*SHAPES, "kite", "moon", "coin", "arrow")]
-    (clip / "things.tsv").write_text(format_things(things))
-    with contextlib.chdir(folder), mock.patch("csan.inference.word_vectors.SHIPPED", clip / "things.tsv"):
+    with contextlib.chdir(folder):
         grid = ("--extractor", "grid", "--weights", clip, "--image-size", 32, "--regions", 4)
         csan("extract", "images", "feats.h5", *grid)
-        csan("train", *QUICK, "--epochs", 12, "--keep", "fused", "--open-vocabulary", "--run", "runs/first")
+        csan("train", *QUICK, "--epochs", 12, "--keep", "fused", "--run", "runs/first")
+        info = read_info(model := Path("runs/first/model.safetensors"))
+        with few_tags():
+            save_model(model, info, read_weights(model), words=shipped_tags(info.extractor, Compute()).arrays())
     return folder
 
 
 @pytest.fixture
-def open_album(_open_album):
-    """As `album`, with a very small seeded CLIP's features and an open vocabulary."""
-    shutil.copytree(_open_album, ".", dirs_exist_ok=True)
+def tagged_album(_tagged_album):
+    """As `album`, with a very small seeded CLIP's features, and a word list as format 3 stored them."""
+    shutil.copytree(_tagged_album, ".", dirs_exist_ok=True)
+
+
+@pytest.fixture(scope="session")
+def _lm_album(tmp_path_factory, _tagged_album, csan, llama):
+    shutil.copytree(_tagged_album, folder := tmp_path_factory.mktemp("lm"), dirs_exist_ok=True)
+    with contextlib.chdir(folder), few_tags():
+        sizes = ("--width", 16, "--epochs", 10, "--lr", 0.02)
+        csan("train", "--second-pass", "csan-lm", "--language-model", llama, *sizes, "--run", "runs/lm")
+    return folder
+
+
+@pytest.fixture
+def lm_album(_lm_album):
+    """As `tagged_album`, with csan-lm on a very small seeded Llama in runs/lm."""
+    shutil.copytree(_lm_album, ".", dirs_exist_ok=True)
 
 
 @pytest.fixture

@@ -32,6 +32,9 @@ def test_every_kind_of_model_gives_the_same_captions(csan, expected):
     for name, captions in expected["captions"].items():
         found = csan("caption", "--features", "feats.h5", "--model", name, "--json", "--precision", "float32").json[:3]
         for new, old in zip(found, captions, strict=True):
+            if "word-list" in name:  # whose list gives keywords, and no longer swaps a noun for a name
+                old = {"caption": old["draft"], "draft": old["draft"]}
+                assert new["keywords"]
             assert {key: new[key] for key in old} == pytest.approx(old, abs=1e-3), name
 
 

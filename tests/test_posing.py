@@ -32,10 +32,12 @@ def test_training_replays_graphs_as_scheduled_sampling_rises_and_goes_on_to_self
     assert csan("evaluate", "--json").json["final"]["ROUGE_L"] > 0
 
 
-def test_captions_with_mentions_consensus_and_open_words_equal_the_cpu_s(csan, open_album):
+@pytest.mark.parametrize("model", ["runs/first", "runs/lm"])
+def test_captions_with_mentions_consensus_and_keywords_equal_the_cpu_s(csan, lm_album, model):
     Path("k.csv").write_text("image,keywords\nscene-001.png,Max=star\n")
     photos = [f"images/scene-00{number}.png" for number in range(3)]
     command = ("caption", *photos, "--json", "--precision", "float32", "--consensus", "--mentions-from", "k.csv")
+    command += ("--model", model)
     status, out, err = posed(*command)
     assert status == 0, err
     found, wanted = json.loads(out), csan(*command).json

@@ -133,7 +133,7 @@ def explain(
     photo: Annotated[Path, typer.Argument(metavar="PHOTO", help="The photo.")],
     output: Annotated[Path, typer.Option(help="The picture to write: .png, .jpg, .svg or .pdf.")] = Path("explain.png"),
     model: Annotated[
-        str | None, typer.Option("--model", "--run", metavar="MODEL", help="A run folder, a model file or `starter`.")
+        str | None, typer.Option("--model", "--run", metavar="MODEL", help="A run folder, a model file or a starter.")
     ] = None,
     overwrite: Overwrite = False,
     extractor: Extractor = None,

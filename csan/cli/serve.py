@@ -18,7 +18,7 @@ from csan.project.settings import DraftOptions, MachineOptions, Settings
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
-@command(DecodeOptions, DraftOptions, MachineOptions, example="csan serve --model starter-large")
+@command(DecodeOptions, DraftOptions, MachineOptions, example="csan serve --port 8080")
 def serve(
     settings: Settings,
     model: Models = None,

@@ -108,7 +108,7 @@ def beam_search(
             break
         stepper.select(parents.flatten()[alive], Rows(alive // beams.size, alive, stepper.rows.grid))
         written, scores = extended.flatten(0, 1)[alive], totals.flatten()[alive]
-    return best._replace(words=stepper.closed(best.words))
+    return best
 
 
 def _merge(best: Hypotheses, ranks: Tensor, new: Hypotheses, new_ranks: Tensor) -> tuple[Hypotheses, Tensor]:

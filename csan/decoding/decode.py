@@ -11,7 +11,6 @@ from csan.data.region_batch import RegionBatch
 from csan.decoding.beam import Beams, Hypotheses, beam_search, diverse_search
 from csan.decoding.constrained import FEWEST_BEAMS, ConstrainedBeams, Required, longest
 from csan.decoding.filters import USUAL, EndWord, Filter, Forbid, NoRepeat, no_specials
-from csan.decoding.open_words import OpenStepper, OpenWords
 from csan.decoding.options import DecodeOptions
 from csan.decoding.sample import random_points, rollout, stratified_points
 from csan.decoding.stepper import Stepper, WeightedDecoder
@@ -29,13 +28,12 @@ class Guidance(NamedTuple):
 
     seeds: Sequence[int]  # for a temperature
     required: Sequence[Required] = ()
-    open_words: OpenWords | None = None
     forbidden: Forbid | None = None
     joining: Tensor | None = None  # (K,), as for `EndWord`
 
 
 class Decoded(NamedTuple):
-    found: Hypotheses  # open words have negative ids
+    found: Hypotheses
     draft: Tensor | None  # (B, M): the first model's, if it was asked for or needed
     samples: Tensor | None = None  # (B, samples, T), if they were asked for
 
@@ -85,10 +83,6 @@ def weighted_decoders(
     return decoders, first
 
 
-def stepper(decoders: Sequence[WeightedDecoder], rows: Rows, open_words: OpenWords | None) -> Stepper:
-    return OpenStepper(decoders, rows, open_words) if open_words else Stepper(decoders, rows)
-
-
 @torch.no_grad()
 def decode(
     models: Sequence[tuple[TwoPass, float]],
@@ -104,13 +98,13 @@ def decode(
     `samples` asks for that many more captions of each image, which stand for the whole distribution.
     """
     count, device = len(images.features), images.features.device
-    seeds, required, open_words, forbidden, joining = guidance or Guidance(range(count))
+    seeds, required, forbidden, joining = guidance or Guidance(range(count))
     steps, spread = max(model.steps for model, _ in models), None
     filters: list[Filter] = [] if forbidden is None else [forbidden]
     filters += [NoRepeat(options.no_repeat)] if options.no_repeat else []
 
     def start(each: int = 1) -> Stepper:
-        return stepper(decoders, Rows.full(count, each, device), open_words)
+        return Stepper(decoders, Rows.full(count, each, device))
 
     def sample(each: int, temperature: float, points: Tensor, filters: Sequence[Filter]) -> Hypotheses:
         words, log_probs, *_ = rollout(start(each), steps, temperature, filters, True, points.to(device))

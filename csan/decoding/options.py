@@ -26,7 +26,7 @@ class DecodeOptions(Options):
         None, "Of many beams, choose the one most like similar photos' captions. Default: the model's.", revision=3
     )
     word_list: str | None = option(
-        None, "For a model with an open vocabulary: a file of the things to name, one a line.", file=True
+        None, "Your own names for tags and keywords, one a line. It needs a model like starter-large.", file=True
     )
     seed: int = option(0, "Seeds sampling.", 0, 2**32 - 1)
 

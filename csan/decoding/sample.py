@@ -91,7 +91,7 @@ def rollout(
     late = ends.cumsum(1) > ends
     model, sampled = (by_row(each).masked_fill(late, 0).sum(1) if each else None for each in (log_probs, policies))
     summary = by_row(summaries)[places[0], (~late).sum(1) - 1]
-    return Rollout(stepper.closed(words.masked_fill(late, PAD)), model, sampled, summary)
+    return Rollout(words.masked_fill(late, PAD), model, sampled, summary)
 
 
 def random_points(seeds: Sequence[int], each: int, steps: int) -> Tensor:

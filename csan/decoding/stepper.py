@@ -43,10 +43,6 @@ class Stepper:
         self._states = [step.state for step in self.last]
         return log_probs[0] if alone else self._mean(log_probs)
 
-    def closed(self, words: Tensor) -> Tensor:
-        """The words that a search chose, as ids that mean the same whatever the batch."""
-        return words
-
     def select(self, parents: Tensor, rows: Rows) -> None:
         """Go on with `rows`, each of which continues the present row that `parents` names."""
         self.rows, self._states = rows, [select(state, parents) for state in self._states]

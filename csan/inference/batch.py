@@ -21,9 +21,7 @@ from csan.inference import confidence, consensus
 from csan.inference.draft_source import NEIGHBOURS
 from csan.inference.ensemble import Ensemble
 from csan.inference.generation import Candidate, Caption, Generation
-from csan.inference.index import COPY
 from csan.inference.interface import Request
-from csan.inference.naming import Match, Namer
 from csan.inference.spelling import Speller
 from csan.inference.tags import with_tags
 from csan.model_file import check_features
@@ -39,11 +37,9 @@ class Batch:
             raise CsanError("Mentions need beam search. Leave out --temperature and --beam-groups.")
         self.features = [np.asarray(each.features) for each in requests]
         self.photos = models.whole_photos(self.features)
-        self._namer = models.namer(options.word_list)
-        self._matches = self._matched(self._namer) if self._namer else []
         tagger = models.tagger(options.word_list)
         self._tagged = tagger(self.photos) if tagger else []
-        self._hints = models.hinter.hints(models.hinter.chances(self.photos)) if tagger else []
+        self._hints = models.hinter.hints(models.hinter.chances(self.photos)) if models.reads_tags else []
         self.spellers = list(map(self._speller, range(len(requests))))
 
     @cached_property
@@ -75,10 +71,8 @@ class Batch:
         estimates = iter(calibration.confidences(confidence.signals(generations, self.neighbours)).tolist())
 
         def caption(photo: int, candidate: Candidate) -> Caption:
-            plain = Caption(candidate.text, generations[photo].draft, candidate.log_prob, next(estimates))
-            if self._tagged:
-                return replace(plain, keywords=self._tagged[photo].keywords)
-            return self._matches[photo].completed(plain) if self._matches else plain
+            keywords = self._tagged[photo].keywords if self._tagged else None
+            return Caption(candidate.text, generations[photo].draft, candidate.log_prob, next(estimates), keywords)
 
         return [[caption(photo, one) for one in each.candidates] for photo, each in enumerate(generations)]
 
@@ -88,13 +82,10 @@ class Batch:
         return expected and not self.spellers[photo].draft
 
     def guidance(self, photos: Sequence[int]) -> Guidance:
-        device, required = self.models.compute.device, [self.spellers[photo].required for photo in photos]
+        required = [self.spellers[photo].required for photo in photos]
         return Guidance(
             [zlib.crc32(self.photos[photo].tobytes(), self.options.seed) for photo in photos],
             required if any(required) else (),
-            self._namer.open_words([self._matches[photo] for photo in photos], required, device)
-            if self._namer
-            else None,
             self._forbidden(photos),
             self.models.joining if any(required) else None,
         )
@@ -102,7 +93,7 @@ class Batch:
     def context(self, photo: int) -> Drafts:
         """What the second pass reads. Mentions go among the tags, so that a language model can spell them."""
         request = self.requests[photo]
-        if not self._tagged:
+        if not self.models.reads_tags:
             return request.drafts or ()
         asked = [each.stand_in or each.text for each in request.mentions]
         tags = list(dict.fromkeys([*asked, *request.keywords, *self._tagged[photo].tags]))
@@ -111,17 +102,7 @@ class Batch:
     def _speller(self, photo: int) -> Speller:
         vocabulary, mentions = self.models.vocabulary, self.requests[photo].mentions
         draft = EncodedDraft.of(self.context(photo), vocabulary)
-        open_words = self._matches[photo].open_words if self._matches else ()
-        return Speller(vocabulary, draft, open_words, mentions, self.models.required(mentions, draft))
-
-    def _matched(self, namer: Namer) -> list[Match]:
-        """The shipped list does not reword a photo whose own captions, such as a correction, the model has learnt."""
-        mentions = [each.mentions for each in self.requests]
-        if self.options.word_list or not self.neighbours:
-            return namer.match(self.photos, mentions)
-        matches = namer.match(self.photos, mentions, self.neighbours.density)
-        learnt = self.neighbours.nearest >= COPY
-        return [each.closed() if known else each for each, known in zip(matches, learnt, strict=True)]
+        return Speller(vocabulary, draft, mentions, self.models.required(mentions, draft))
 
     def _forbidden(self, photos: Sequence[int]) -> Forbid | None:
         phrases = [self.spellers[photo].awkward() for photo in photos]
@@ -166,7 +147,7 @@ def _candidates(speller: Speller, words: list[list[int]], log_probs: list[float]
     """Never none."""
     found = [Candidate(speller.text(ids), value, ids) for ids, value in zip(words, log_probs, strict=True)]
     good = [each for each in found if each.log_prob > -math.inf and speller.keeps_mentions(each.text)]
-    if distinct:  # an open word may spell the same as a known one
+    if distinct:  # different pieces may spell the same text
         good = [each for place, each in enumerate(good) if all(each.text != other.text for other in good[:place])]
     return good or [found[0]._replace(text=speller.with_mentions(found[0].text), log_prob=max(found[0].log_prob, -1e3))]
 

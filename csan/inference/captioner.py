@@ -92,7 +92,7 @@ class Captioner:
     @classmethod
     def load(
         cls,
-        path: PathLike | Sequence[PathLike] = "starter",
+        path: PathLike | Sequence[PathLike] = "starter-large",
         *,
         device: str = "auto",
         precision: str = "auto",
@@ -102,7 +102,7 @@ class Captioner:
         prompt: str | None = None,
         word_list: PathLike | None = None,
     ) -> "Captioner":
-        """`path` is a run, a model file, "starter", a hub id or a server; several make an ensemble.
+        """`path` is a run, a model file, a starter's name, a hub id or a server; several make an ensemble.
 
         `weights` locates the extractor's weights if they have moved. `extractor` names the one that made a
         model's imported features. `drafts_from` is a model or "neighbours", and `prompt` is for a transformers model.

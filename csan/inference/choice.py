@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from csan import console
+from csan import console, hub
 from csan.decoding.options import DecodeOptions
 from csan.device import Compute
 from csan.errors import CsanError
@@ -11,9 +11,10 @@ from csan.inference import confidence
 from csan.inference.draft_source import FILE, NEIGHBOURS, DraftSource, check_depth
 from csan.inference.interface import PhotoCaptioner
 from csan.model_file import read_info
-from csan.project.models import Model, Server
+from csan.project.models import STARTERS, Model, Server
 from csan.project.run_files import INDEX
 from csan.project.settings import DraftOptions
+from csan.text.english import listed
 
 
 def least_confidence(model: Model, options: DecodeOptions) -> float:
@@ -41,6 +42,17 @@ def warn_of_changed_plugins(models: Sequence[Model]) -> None:
             console.warn(f"A plugin's code has changed since {model} was trained, so its captions may be wrong.")
 
 
+def _announce_downloads(model: Model, extraction: ExtractOptions) -> None:
+    """Before the first of them starts, so that a user can stop and choose the small starter."""
+    info = read_info(model.file)
+    needed = [extraction.weights or info.extractor.source, (info.options.language_model or "").partition("@")[0]]
+    if missing := hub.to_download(needed):
+        console.note(
+            f"To caption photos, {model} downloads {listed(missing)} from the Hugging Face hub, once. "
+            "--model starter is far smaller, and less often right."
+        )
+
+
 def open_captioner(
     models: Sequence[Model], extraction: ExtractOptions, drafting: DraftOptions, compute: Compute, depth: int = 0
 ) -> PhotoCaptioner:
@@ -57,6 +69,8 @@ def open_captioner(
         from csan.inference.hub import HubCaptioner
 
         return HubCaptioner(first, drafting.prompt, compute)
+    if first.file == STARTERS["starter-large"]:
+        _announce_downloads(first, extraction)
     from csan.inference.ensemble import Ensemble
     from csan.inference.neighbour_drafts import Neighbours
     from csan.inference.own import Drafter, OwnCaptioner

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from csan import console
 from csan.decoding.constrained import Required
 from csan.decoding.options import DecodeOptions
 from csan.device import Compute
@@ -18,9 +19,8 @@ from csan.inference.confidence import Calibration
 from csan.inference.hints import Hinter
 from csan.inference.index import Index, whole_photo
 from csan.inference.index_file import index_of, stored_index
-from csan.inference.naming import Namer
 from csan.inference.tags import Tagger
-from csan.inference.word_vectors import WordList, listed_words, stored_words
+from csan.inference.word_vectors import WordList, listed_words, usable_words
 from csan.model_file import ModelInfo
 from csan.models.two_pass import TwoPass
 from csan.project.models import Model, require_own
@@ -48,7 +48,6 @@ class Ensemble:
         self.info = members[0][0]
         self.vocabulary = self.info.vocabulary
         self._words = words
-        self._namers: dict[str | None, Namer] = {}
         self._taggers: dict[str | None, Tagger] = {}
 
     @classmethod
@@ -118,52 +117,42 @@ class Ensemble:
         return 8 if self.info.options.language_model else 16 if self.graded else 32
 
     @cached_property
-    def _word_list(self) -> WordList:
-        return self._words or stored_words(self._first.file)  # type: ignore[union-attr]
+    def _word_list(self) -> WordList | None:
+        return self._words or (usable_words(self._first.file) if self._first else None)
+
+    @property
+    def reads_tags(self) -> bool:
+        """Otherwise its word list, if it has one, gives only keywords."""
+        return bool(self.info.options.language_model and self._word_list)
 
     @cached_property
     def hinter(self) -> Hinter:
-        """Only for a model that has a word list."""
+        assert self._word_list
         return Hinter(self._word_list)
 
     def tagger(self, word_list: str | None = None) -> Tagger | None:
-        """None unless the model reads tags."""
-        if not (self.info.options.language_model and (self._words or self.info.open_vocabulary)):
+        """None unless the model has a word list, whose place a user's `word_list` can take."""
+        if not (words := self._word_list):
+            if word_list:
+                raise CsanError(f"{self.name} reads no tags, so it takes no --word-list. Use --model starter-large.")
             return None
         if word_list not in self._taggers:
-            words = self._word_list
             if word_list:
                 listed = listed_words(word_list, self.info.extractor, self.compute)
                 places = {name: getattr(listed, name) for name in ("text", "codes", "scale", "centre", "biases")}
                 words = replace(words, **places)
+                if not self.reads_tags:
+                    console.warn(f"{self.name} reads no tags, so --word-list changes only its keywords.")
             self._taggers[word_list] = Tagger(words)
         return self._taggers[word_list]
 
-    def namer(self, word_list: str | None = None) -> Namer | None:
-        """None unless the model has an open vocabulary, and reads no tags."""
-        if self.tagger(word_list):
-            return None
-        if not (self._first and self.info.open_vocabulary):
-            if word_list:
-                raise CsanError(
-                    f"{self.name} has no open vocabulary, so it takes no --word-list. Use starter-large, or give it "
-                    f"one: csan train --from {self.name} --open-vocabulary"
-                )
-            return None
-        if word_list not in self._namers:
-            own = stored_words(self._first.file)
-            listed = listed_words(word_list, self.info.extractor, self.compute) if word_list else None
-            self._namers[word_list] = Namer(self.vocabulary, own, listed)
-        return self._namers[word_list]
-
     def required(self, mentions: Sequence[Mention], draft: EncodedDraft | None = None) -> Required:
         """Raises the error of a mention that cannot be written. A model that reads tags can write all of `draft`."""
-        namer, vocabulary = self.namer(), self.vocabulary
-        if mentions and self.tagger():
-            context = draft or EncodedDraft.of([each.stand_in or each.text for each in mentions], vocabulary)
+        if mentions and self.reads_tags:
+            context = draft or EncodedDraft.of([each.stand_in or each.text for each in mentions], self.vocabulary)
             assert context
-            return [each.phrases(partial(context.spell, vocabulary=vocabulary)) for each in mentions]
-        return [each.phrases(vocabulary.ids, namer.known_word if namer else None) for each in mentions]
+            return [each.phrases(partial(context.spell, vocabulary=self.vocabulary)) for each in mentions]
+        return [each.phrases(self.vocabulary.ids) for each in mentions]
 
     def whole_photos(self, features: Sequence[Any]) -> np.ndarray:
         return np.stack([whole_photo(each, self.info.extractor) for each in features])

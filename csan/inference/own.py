@@ -67,7 +67,7 @@ class OwnCaptioner(PhotoCaptioner):
         return any(model.second and fusion < 1 for model, fusion in self.models.weighted(options))
 
     def check(self, options: DecodeOptions) -> None:
-        _ = self.fingerprint, self.models.namer(options.word_list)
+        _ = self.fingerprint, self.models.tagger(options.word_list)
 
     def warm_up(self, options: DecodeOptions) -> None:
         if self._drafter:

@@ -6,7 +6,7 @@ from itertools import permutations, product
 
 from csan.decoding.constrained import Required
 from csan.text.drafts import EncodedDraft
-from csan.text.english import article, before_noun_phrase, wants_plural
+from csan.text.english import article, before_noun_phrase
 from csan.text.mentions import Mention, Phrase, advance, holds
 from csan.text.vocabulary import UNK, Vocabulary
 
@@ -15,14 +15,11 @@ from csan.text.vocabulary import UNK, Vocabulary
 class Speller:
     vocabulary: Vocabulary
     draft: EncodedDraft | None = None  # whose words a second pass may copy
-    open_words: Sequence[str] = ()  # a name and its plural, which negative ids count from the end of
     mentions: Sequence[Mention] = ()
     required: Required = ()
 
-    def word(self, word: int, before: Sequence[str] = ()) -> str:
+    def word(self, word: int) -> str:
         """Empty for a special id."""
-        if word < 0:  # its stand-in may be singular because it began a compound, as in "two street lights"
-            return self.open_words[-1 if wants_plural(" ".join(before)) else word]
         return "".join(self.draft.decode([word], self.vocabulary) if self.draft else self.vocabulary.decode([word]))
 
     def text(self, ids: Sequence[int]) -> str:
@@ -30,7 +27,7 @@ class Speller:
         met, begun = frozenset[int](), Phrase()
         settled = 0  # the tokens up to the end of the last mention
         for word in filter(None, ids):  # without the padding
-            tokens = self._named(tokens, word) if word < 0 else [*tokens, self.word(word)]
+            tokens.append(self.word(word))
             step = advance(self.required, met, begun, word) if self.required else None
             met, begun, completed = step or (met, (), None)
             if completed:
@@ -39,8 +36,6 @@ class Speller:
                     tokens = [*tokens[:settled], *self._before_noun_phrase(tokens[settled:])]
                 tokens = self._ending_in(tokens, mention.text)
                 settled = len(tokens)
-            elif word < 0:
-                tokens = self._ending_in(tokens[:-1], tokens[-1])
         return self.vocabulary.tokeniser.join(list(filter(None, tokens)))
 
     def shown(self, token: str) -> str:
@@ -63,11 +58,6 @@ class Speller:
                 return [*tokens[:-1], *literal(each[0] + article(text)[1:]), *literal(text)]
         return [*tokens, *literal(text)]
 
-    def _named(self, tokens: list[str], word: int) -> list[str]:
-        """The decoder may have written the name's first word already, as in "a white" before "white stork"."""
-        name = self.word(word, tokens)
-        return [*(tokens[:-1] if tokens[-1:] == name.split()[:1] else tokens), name]
-
     def awkward(self) -> list[Phrase]:
         """What would read badly once names replace their nouns: "a green Max", "Max that is", "a boy, Ann and Tom"."""
         mentions = list(zip(self.mentions, self.required, strict=True))
@@ -89,7 +79,7 @@ class Speller:
         return [tuple(ids) for ids in map(self.vocabulary.ids, words) if ids and UNK not in ids]
 
     def keeps_mentions(self, text: str) -> bool:
-        """A copied or an open word may repeat one, which the search cannot know."""
+        """A copied word may repeat one, which the search cannot know."""
         return all(holds(text, each.text) == 1 for each in self.mentions)
 
     def with_mentions(self, text: str) -> str:

@@ -30,7 +30,7 @@ class Tagged(NamedTuple):
 class Tagger:
     def __init__(self, words: WordList) -> None:
         self.words, self._vectors = words, words.vectors
-        self.names = [each.name for each in words.things]
+        self.names = words.names
 
     def __call__(self, photos: np.ndarray) -> list[Tagged]:
         """photos: (B, D) from `whole_photo`."""
@@ -38,6 +38,7 @@ class Tagger:
         for rows, chances in zip(*self.chances(photos), strict=True):
             names = [self.names[row] for row in rows]
             surest = [place for place in np.argsort(-chances, kind="stable") if chances[place] >= _LEAST_CHANCE]
+            surest = surest if self.words.weights.any() else [0]  # with no regression, only the best match is likely
             found.append(Tagged(names[:_TAGS], tuple(names[place] for place in surest)))
         return found
 

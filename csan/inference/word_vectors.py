@@ -1,11 +1,12 @@
 """A word list with each thing's place in the backbone's space: making it, keeping it, and reading a user's own."""
 
+import csv
+import io
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
-import inflection
 import numpy as np
 
 from csan import console, hub
@@ -19,7 +20,7 @@ from csan.inference.clip import Clip
 from csan.inference.index import unit
 from csan.model_file import WORDS, damaged, read_arrays, read_info, read_part, write_arrays
 from csan.project.models import STARTERS, Model
-from csan.text.things import SHIPPED, TAGS, Thing, format_things, parse_things
+from csan.text.tags import tag_names
 
 MOST_THINGS, _LONGEST_NAME = 20_000, 80
 _FORMAT, _VERSION, _AT_ONCE = "csan-words", 1, 512
@@ -28,7 +29,7 @@ _PROMPT = "a photo of a {}."
 
 @dataclass(frozen=True)
 class WordList:
-    text: np.ndarray  # UTF-8, as things.tsv
+    text: np.ndarray  # a tab-separated table in UTF-8, with a header, and the names in its first column
     codes: np.ndarray  # (things, P) int8, which `scale` and `centre` (P,) turn into vectors
     scale: np.ndarray
     centre: np.ndarray
@@ -41,8 +42,8 @@ class WordList:
     hint_weights: np.ndarray = field(default_factory=lambda: np.zeros((1, 0), np.float16))
 
     @property
-    def things(self) -> list[Thing]:
-        return parse_things(self.text.tobytes().decode())
+    def names(self) -> list[str]:
+        return [row[0] for row in csv.reader(io.StringIO(self.text.tobytes().decode(), newline=""), "excel-tab")][1:]
 
     @property
     def vectors(self) -> np.ndarray:
@@ -59,10 +60,11 @@ class WordList:
         return unit(photos)
 
 
-def pack(things: Sequence[Thing], vectors: np.ndarray, projection: np.ndarray) -> WordList:
+def pack(names: Sequence[str], vectors: np.ndarray, projection: np.ndarray) -> WordList:
     centre = vectors.mean(0)
     scale = np.abs(vectors - centre).max(0).clip(min=1e-9) / 127
-    text = np.frombuffer(format_things(things).encode(errors="replace"), np.uint8)
+    csv.writer(table := io.StringIO(), "excel-tab").writerows([name] for name in ("name", *names))
+    text = np.frombuffer(table.getvalue().encode(errors="replace"), np.uint8)
     return WordList(text, ((vectors - centre) / scale).round().astype(np.int8), scale, centre, projection)
 
 
@@ -70,11 +72,26 @@ def stored_words(path: Path) -> WordList:
     try:
         words = WordList(**read_part(path, WORDS))
         hints_fit = words.hint_weights.shape == (len(words.hint_centre) + 1, len(words.hint_words.tobytes().split()))
-        if len(words.things) != len(words.vectors) or words.biases.size not in (0, len(words.codes)) or not hints_fit:
+        if len(words.names) != len(words.vectors) or words.biases.size not in (0, len(words.codes)) or not hints_fit:
             raise ValueError("the parts of its word list do not fit together")
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, IndexError, csv.Error) as error:
         raise damaged(path, reason(error)) from error
     return words
+
+
+def usable_words(path: Path) -> WordList | None:
+    """A model's word list, if it has one. One from before format 4 has no regression for keywords, and odd names, so
+    starter-large's stands in for it wherever it can."""
+    if not (info := read_info(path)).open_vocabulary:
+        return None
+    words = stored_words(path)
+    return words if words.weights.any() else _starters_words(info.extractor) or words
+
+
+def _starters_words(extractor: Fingerprint) -> WordList | None:
+    starter = STARTERS["starter-large"]
+    same_backbone = starter.is_file() and read_info(starter).extractor.weights == extractor.weights
+    return stored_words(starter) if same_backbone else None
 
 
 def is_aligned(extractor: Fingerprint) -> bool:
@@ -83,47 +100,30 @@ def is_aligned(extractor: Fingerprint) -> bool:
     return bool(weights and read_json(weights.with_name("config.json")).get("model_type") in ("siglip", "clip"))
 
 
-def check_aligned(extractor: Fingerprint) -> None:
-    if not is_aligned(extractor):
-        raise CsanError(
-            f"--open-vocabulary needs features that are aligned with text, and these are from {extractor}. Make "
-            "some with: csan extract IMAGES NEW.h5 --extractor grid --weights google/siglip2-base-patch16-224"
-        )
-
-
-def shipped_words(extractor: Fingerprint, compute: Compute) -> WordList:
-    """starter-large holds them for its own backbone, which saves a quarter of an hour on a CPU."""
-    starter = STARTERS["starter-large"]
-    if (
-        starter.is_file()
-        and (info := read_info(starter)).open_vocabulary
-        and info.extractor.weights == extractor.weights
-    ):
-        return stored_words(starter)
-    return _embedded(parse_things(SHIPPED.read_text("utf-8")), extractor, compute)
-
-
 def shipped_tags(extractor: Fingerprint, compute: Compute) -> WordList:
-    return _embedded([Thing(name, "") for name in TAGS.read_text("utf-8").splitlines()], extractor, compute)
+    """starter-large holds them for its own backbone, which saves a quarter of an hour on a CPU."""
+    if words := _starters_words(extractor):
+        return WordList(words.text, words.codes, words.scale, words.centre, words.projection)
+    return _embedded(tag_names(), extractor, compute)
 
 
 def listed_words(path: str, extractor: Fingerprint, compute: Compute) -> WordList:
-    """A user's list: a name a line, or a table with a `name` column, and perhaps `plural` and `broader`."""
-    things: dict[str, Thing] = {}
-    for where, row in read_table(user_path(path), ("name", "plural", "broader")):
-        name, plural, broader = (" ".join(" ".join(row.get(key, [])).split()) for key in ("name", "plural", "broader"))
-        if max(len(name), len(plural)) > _LONGEST_NAME or len(things) == MOST_THINGS:
+    """A user's list: a name a line, or a table with a `name` column."""
+    names: dict[str, str] = {}
+    for where, row in read_table(user_path(path), ("name",)):
+        name = " ".join(" ".join(row.get("name", [])).split())
+        if len(name) > _LONGEST_NAME or len(names) == MOST_THINGS:
             raise CsanError(f"{where}: a word list has at most {MOST_THINGS:,} names, of {_LONGEST_NAME} characters.")
         if name:
-            things.setdefault(name.casefold(), Thing(name, plural or inflection.pluralize(name), "", broader))
-    if not things:
+            names.setdefault(name.casefold(), name)
+    if not names:
         raise CsanError(f"{path} lists nothing. Give a name a line, or a table with a column called name.")
-    return _embedded(list(things.values()), extractor, compute)
+    return _embedded(list(names.values()), extractor, compute)
 
 
-def _embedded(things: Sequence[Thing], extractor: Fingerprint, compute: Compute) -> WordList:
+def _embedded(names: Sequence[str], extractor: Fingerprint, compute: Compute) -> WordList:
     """Kept in the cache in parts, so that the text tower is loaded only for a list that is new, and can be stopped."""
-    texts, parts, clip = [_PROMPT.format(each.name.lower()) for each in things], [], None
+    texts, parts, clip = [_PROMPT.format(name.lower()) for name in names], [], None
     for start in range(0, len(texts), _AT_ONCE):
         part = texts[start : start + _AT_ONCE]
         path = cache_folder() / "words" / f"{digest([extractor.weights, part])[:24]}.safetensors"
@@ -138,7 +138,7 @@ def _embedded(things: Sequence[Thing], extractor: Fingerprint, compute: Compute)
             parts.append({"vectors": vectors, "projection": clip.class_projection()})
             with suppress(CsanError):
                 write_arrays(path, _FORMAT, _VERSION, {}, parts[-1])
-    return pack(things, np.concatenate([each["vectors"] for each in parts]), parts[0]["projection"])
+    return pack(names, np.concatenate([each["vectors"] for each in parts]), parts[0]["projection"])
 
 
 def _text_tower(extractor: Fingerprint) -> Model:

@@ -18,8 +18,8 @@ from csan.library.facts import FACTS, facts_of
 from csan.library.photos import Photo, identify_for, match, note_strangers
 from csan.library.texts import XmpFiles
 from csan.text.mentions import MOST_MENTIONS, PERSON, PET, Mention, distinct, parse_mentions, together
+from csan.text.tags import tag_names
 from csan.text.template import Template
-from csan.text.things import TAGS
 
 METADATA = "metadata"
 _MOST_KEYWORDS = 3  # as context, beside the five tags that a model has learnt to read
@@ -151,7 +151,7 @@ class Wording:
 
 @cache
 def _tags() -> frozenset[str]:
-    return frozenset(TAGS.read_text("utf-8").lower().splitlines())
+    return frozenset(map(str.lower, tag_names()))
 
 
 def _folded(name: str) -> str:

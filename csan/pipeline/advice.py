@@ -20,7 +20,7 @@ def warn_if_garbled(captions: Sequence[str]) -> None:
         console.warn(
             f"{len(garbled):,} of {console.count(len(captions), 'caption')} stop in mid-phrase or make no sentence, "
             f'such as "{garbled[0]}". The model has seen too few captions. Train it on more photos, or start '
-            "--from starter."
+            "--from starter-large."
         )
 
 

@@ -151,12 +151,12 @@ def is_address(name: str | Path) -> bool:
 
 
 def locate(name: str | Path | None) -> Model:
-    """By default the newest run, else the starter."""
+    """By default the newest run, else the large starter."""
     if name is None:
         if _has_a_run():
             return Model.of(find_run(None))
-        console.note("No run in this folder, so using the starter model.")
-        return _starter("starter")
+        console.note("No run in this folder, so using the starter-large model.")
+        return _starter("starter-large")
     if is_address(name):
         return Server(str(name))
     path, text = user_path(name), str(name)

@@ -21,7 +21,7 @@ TRAINED_ON = "trained-on.json"
 RUNS = Path("runs")
 _PATHS = ("features", "splits", "from", "drafts_from")
 # Options that stored runs may name, with the value at which each did nothing.
-_DELETED = [("drafts", "greedy"), ("draft_noise", 0), ("base_gradients", False)]
+_DELETED = [("drafts", "greedy"), ("draft_noise", 0), ("base_gradients", False), ("open_vocabulary", False)]
 
 
 class _Settings(BaseModel, strict=True):

@@ -34,7 +34,6 @@ class TrainOptions(Options):
     average: float = option(0.0, "Keep a moving average of the weights over this many epochs; 0 is off.", 0, 1000)
     freeze_base: bool = option(False, "With --from: train the second pass only.")
     copy_base: bool = option(False, "With --from: start a new second pass from the base's layers.")
-    open_vocabulary: bool = option(False, "Name things from a long word list. It needs SigLIP or CLIP features.")
     self_critical_epochs: int = option(0, "Self-critical epochs, after cross-entropy.", 0, 100_000)
     self_critical_lr: float = option(2e-4, "Their learning rate.", 1e-12, 1e6)
     self_critical_reward: str = option("cider", "Their reward: cider, or one that a plugin registers.")

@@ -1,4 +1,4 @@
-"""The little English grammar that putting a noun or a name into a sentence takes."""
+"""The little English grammar that putting a mention into a sentence takes."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,6 @@ import regex
 _VOWEL_SOUND = regex.compile(
     r"(?!eu|ewe|one\b|uni|uk|us[aeu]|ut[ei]|ur[aei])[aeiou]|hour|heir|hono|x-|8|1[18]\b", regex.I
 )
-_SEVERAL = regex.compile(r"\b(two|three|four|five|six|several|many|(pairs?|couple|group|herd|flock) of)$", regex.I)
 _DETERMINER = "an?|the|this|that|these|his|her|its|their|another|one|two|three|four|five|six|some|several|many"
 _LINK = (
     "and|or|of|in|on|at|to|by|for|from|with|without|as|while|near|next|beside|behind|under|over|above|below|into|onto"
@@ -35,10 +34,6 @@ FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
 
 def article(words: str) -> str:
     return "an" if _VOWEL_SOUND.match(words) else "a"
-
-
-def wants_plural(before: str) -> bool:
-    return bool(_SEVERAL.search(before))
 
 
 def before_noun_phrase(before: str) -> str:

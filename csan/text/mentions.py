@@ -51,9 +51,8 @@ class Mention(NamedTuple):
         kind = self.stand_in.lower()
         return _NOUNS[kind].split() if self.names and kind in _NOUNS else [self.stand_in]
 
-    def phrases(self, spell: Callable[[str], list[int]], broader: Callable[[str], str] | None = None) -> list[Phrase]:
-        """The ids that the search may write for it. `broader` gives a known word for a listed thing, or nothing."""
-        broader = broader or (lambda _: "")
+    def phrases(self, spell: Callable[[str], list[int]]) -> list[Phrase]:
+        """The ids that the search may write for it."""
 
         def ids(text: str) -> Phrase:
             spellings = [spell(each) for each in (text, text.lower())]
@@ -61,10 +60,10 @@ class Mention(NamedTuple):
 
         if not self.stand_in:
             # Models learn where rare words go, so UNK is a fair last resort.
-            return [ids(self.text) or ids(broader(self.text)) or ids(self.text.split()[-1]) or (UNK,)]
+            return [ids(self.text) or ids(self.text.split()[-1]) or (UNK,)]
         plurals = list(filter(ids, map(inflection.pluralize, self.nouns))) if self.names > 1 else []
-        known = plurals or list(filter(ids, self.nouns)) or [broader(self.stand_in)]
-        if not ids(known[0]):
+        known = plurals or list(filter(ids, self.nouns))
+        if not known:
             raise CsanError(f"the model does not know '{self.stand_in}' either. Give '{self.text}' a commoner stand-in")
         return list(dict.fromkeys(map(ids, known)))
 

@@ -56,7 +56,7 @@ def test_a_video_or_a_backup_is_no_rival_for_a_sidecar(csan, album):
     assert descriptions() == {"a.xmp": "Ours", "b.xmp": csan("caption", "lib/b.jpg").out.strip()}
 
 
-def test_a_copy_that_a_manager_made_without_the_marks_is_still_the_model_s(csan, open_album):
+def test_a_copy_that_a_manager_made_without_the_marks_is_still_the_model_s(csan, tagged_album):
     photos("lib", ["a.jpg", "b.jpg"])
     csan("caption", "lib", *XMP, "--keywords")
     for name in "ab":
@@ -79,7 +79,7 @@ def test_the_second_field_only_hides_a_camera_s_text_and_gives_way_to_an_edit(cs
     assert (descriptions()["camera.xmp"], tags("lib/camera.xmp").get("ImageDescription")) == ("Edited", None)
 
 
-def test_copying_a_sidecar_keeps_the_photo_s_keywords_and_the_stored_name_is_still_read(csan, open_album):
+def test_copying_a_sidecar_keeps_the_photo_s_keywords_and_the_stored_name_is_still_read(csan, tagged_album):
     photos("lib", ["a.jpg"])
     exiftool("-overwrite_original", "-IPTC:Keywords=Holiday", "lib/a.jpg")
     csan("caption", "lib", *XMP, "--keywords")

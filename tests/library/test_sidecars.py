@@ -202,7 +202,7 @@ def test_what_xml_cannot_hold_is_spelt_out(album):
     assert tags("lib/a.xmp")["Description"] == "a\\x1b\\uffff"
 
 
-def test_clean_takes_the_model_s_words_and_nothing_else(csan, open_album):
+def test_clean_takes_the_model_s_words_and_nothing_else(csan, tagged_album):
     photos("lib", ["a.jpg", "b.jpg", "c.jpg"])
     Path("lib/a.xmp").write_text(xmp_packet('xmp:Rating="4"', keywords=["Holiday"]))
     before = exiftool("-XMP:all", "lib/a.xmp")

@@ -2,7 +2,6 @@ import numpy as np
 
 from csan.inference.hints import Hinter, with_hints
 from csan.inference.word_vectors import pack
-from csan.text.things import Thing
 
 COLOURS = ("red", "green", "blue")
 
@@ -17,7 +16,7 @@ def test_hints_come_from_the_photo_and_never_from_its_own_captions():
     photos = (3 * np.eye(64)[np.arange(130) % 3] + chance.normal(0, 0.3, (130, 64))).astype(np.float32)
     luck = [[f"word{each}" for each in chance.choice(60, 3, replace=False)] for _ in range(100)]
     captions = [[["a", COLOURS[row % 3], "ann", *luck[row]]] for row in range(100)]
-    empty = pack([Thing("kite", "kites")], np.ones((1, 64), np.float32), np.zeros((0, 0), np.float32))
+    empty = pack(["kite"], np.ones((1, 64), np.float32), np.zeros((0, 0), np.float32))
     words, own = with_hints(empty, photos[:100], captions, private=["ann"])
 
     found = [each.split() for each in (*own, *hints(words, photos[100:]))]

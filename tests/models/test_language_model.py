@@ -21,7 +21,6 @@ from tests.photos import xmp_packet
 from tests.toys import WIDTH, decoders, tiny_images
 
 PHOTOS = [f"images/scene-{number:03}.png" for number in range(6)]
-FIRST = "runs/first/model.safetensors"
 
 
 def test_it_computes_what_transformers_does_on_the_whole_sequence(llama):
@@ -52,27 +51,11 @@ def test_it_passes_the_checks_that_every_model_must(llama, gate):
     check_model("csan-lm", language_model=llama, gate=gate)
 
 
-@pytest.fixture(scope="module")
-def _trained(tmp_path_factory, _open_album, csan, llama):
-    shutil.copytree(_open_album, folder := tmp_path_factory.mktemp("lm"), dirs_exist_ok=True)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        patch.setattr("csan.pipeline.train.fit.shipped_tags", lambda *_: stored_words(Path(FIRST)))
-        sizes = ("--width", 16, "--epochs", 10, "--lr", 0.02)
-        csan("train", "--second-pass", "csan-lm", "--language-model", llama, *sizes, "--run", "runs/lm")
-    return folder
-
-
-@pytest.fixture
-def trained(_trained):
-    shutil.copytree(_trained, ".", dirs_exist_ok=True)
-
-
 def captions(csan, *more, model="runs/lm"):
     return [each["caption"] for each in csan("caption", *PHOTOS, "--json", "--model", model, *more).json]
 
 
-def test_it_learns_and_its_file_holds_no_pretrained_weight(csan, trained):
+def test_it_learns_and_its_file_holds_no_pretrained_weight(csan, lm_album):
     known = {word for row in csv.reader(Path("captions.csv").read_text().splitlines()) for word in row[1].split()}
     found = captions(csan)
     assert all(set(text.split()) <= known for text in found), found
@@ -83,7 +66,7 @@ def test_it_learns_and_its_file_holds_no_pretrained_weight(csan, trained):
     assert "neither can start" in csan.error("train", "--from", "runs/first", "--second-pass", "csan-lm")
 
 
-def test_in_int8_it_writes_the_same_and_then_loads_no_layers(csan, trained, monkeypatch):
+def test_in_int8_it_writes_the_same_and_then_loads_no_layers(csan, lm_album, monkeypatch):
     def found(precision, *more):
         given = ("--features", "feats.h5", "--model", "runs/lm", "--precision", precision, "--json")
         return csan("caption", *given, *more).json
@@ -97,7 +80,7 @@ def test_in_int8_it_writes_the_same_and_then_loads_no_layers(csan, trained, monk
     assert csan("explain", PHOTOS[0], "--model", "runs/lm", "--precision", "int8").out
 
 
-def test_it_spells_any_mention_and_reads_a_list_of_ones_own(csan, trained):
+def test_it_spells_any_mention_and_reads_a_list_of_ones_own(csan, lm_album):
     for text in captions(csan, "--mention", "Zoë's Café", "--mention", "Max=okapi"):
         assert [holds(text, each) for each in ("Zoë's Café", "Max", "okapi")] == [1, 1, 0], text
         assert not text.endswith(", Max")
@@ -109,7 +92,7 @@ def test_it_spells_any_mention_and_reads_a_list_of_ones_own(csan, trained):
     assert set(found["draft"].split(", ")) == {"gizmo", "widget"} >= set(found["keywords"])
 
 
-def test_tuning_learns_a_house_style_and_keeps_a_name_to_its_photo_and_out_of_an_export(csan, trained):
+def test_tuning_learns_a_house_style_and_keeps_a_name_to_its_photo_and_out_of_an_export(csan, lm_album):
     rows = list(csv.reader(Path("captions.csv").read_text().splitlines()))[1:]
     texts = {name: f"{text.capitalize()}, St Ives." for name, text in rows}
     texts["scene-000.png"] = "Zqx, St Ives."

@@ -2,14 +2,13 @@ import numpy as np
 
 from csan.inference.tags import Tagger, fitted
 from csan.inference.word_vectors import pack
-from csan.text.things import Thing
 
 NAMES = ["dog", "cat", "bus", "tree", "cake", "boat", "lamp", "kite", "yo-yo"]
 
 
 def test_a_keyword_is_a_clear_match_that_captions_bear_out():
     places = np.eye(10, dtype=np.float32)
-    words = pack([Thing(name, "") for name in NAMES], places[:9], np.zeros((0, 0), np.float32))
+    words = pack(NAMES, places[:9], np.zeros((0, 0), np.float32))
     chance = np.random.default_rng(0)
     shown = chance.integers(8, size=400)
     # Every photo matches "yo-yo" as well as what it shows, and no caption says so.

@@ -48,7 +48,7 @@ def spelt(caption, *typed):
     """The caption with its names in place, or None if the search may not write it."""
     vocabulary = Vocabulary(dict.fromkeys([*caption.split(), "man", "boy", "people", "cat", "dogs", "that"]))
     mentions = together(parse_mentions(typed))
-    speller = Speller(vocabulary, None, (), mentions, [each.phrases(vocabulary.ids) for each in mentions])
+    speller = Speller(vocabulary, None, mentions, [each.phrases(vocabulary.ids) for each in mentions])
     state = frozenset(), ()
     for word in vocabulary.ids(caption):
         if not (state := advance(speller.required, *state[:2], word)):

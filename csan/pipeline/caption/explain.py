@@ -9,11 +9,10 @@ import torch
 
 from csan.data.photos.load import load_photo
 from csan.data.region_batch import RegionBatch, pad_words
-from csan.decoding.decode import stepper, weighted_decoders
+from csan.decoding.decode import weighted_decoders
 from csan.decoding.filters import USUAL, Forbid, filtered
-from csan.decoding.open_words import OpenWords
 from csan.decoding.options import DecodeOptions
-from csan.decoding.stepper import WeightedDecoder
+from csan.decoding.stepper import Stepper, WeightedDecoder
 from csan.errors import CsanError
 from csan.extract.options import ExtractOptions
 from csan.inference.batch import Batch
@@ -70,7 +69,7 @@ def trace(path: Path, reader: OwnCaptioner, settings: Settings) -> Explanation:
 
     weighted = models.weighted(replace(batch.options, fusion=1.0) if batch.lacks_draft(0) else batch.options)
     (model, fusion), outside = weighted[0], speller.draft
-    _, _, open_words, forbidden, _ = batch.guidance([0])
+    forbidden = batch.guidance([0]).forbidden
     second = model.second if fusion < 1 else None
     ids = [word for word in generated.candidates[0].ids if word not in (EOS, PAD)]
     images = RegionBatch.pad([regions.features]).to(device)
@@ -78,14 +77,13 @@ def trace(path: Path, reader: OwnCaptioner, settings: Settings) -> Explanation:
         decoders, draft = weighted_decoders(
             weighted, images, drafts=pad_words([outside.ids], device) if outside else None, forbidden=forbidden
         )
-        steps, blind = _replay(decoders, open_words, forbidden, ids, device), None
+        steps, blind = _replay(decoders, forbidden, ids, device), None
         if second and draft is not None:
             hidden = draft.where((draft == PAD) | (draft == EOS), UNK)
-            blind = _replay(weighted_decoders(weighted, images, drafts=hidden)[0], open_words, forbidden, ids, device)
+            blind = _replay(weighted_decoders(weighted, images, drafts=hidden)[0], forbidden, ids, device)
 
     def spelt(word: int) -> str:
-        from_end = word - len(steps[0][0])
-        return speller.shown(speller.word(from_end if -from_end <= len(speller.open_words) else word)) or _END
+        return speller.shown(speller.word(word)) or _END
 
     drafted: list[str] = []
     if second and draft is not None:
@@ -93,9 +91,9 @@ def trace(path: Path, reader: OwnCaptioner, settings: Settings) -> Explanation:
         drafted = [speller.shown(token) or _END for token in tokens]
     words: list[Word] = []
     for t, (word, (probabilities, attention)) in enumerate(zip(ids, steps, strict=True)):
-        text = speller.shown(speller.word(word, [each.text for each in words]))
+        text = spelt(word)
         likeliest = np.argsort(-probabilities)[: _RUNNERS_UP + 1].tolist()
-        others = [each for each in likeliest if each != word % len(probabilities)]
+        others = [each for each in likeliest if each != word]
         runners_up = [(spelt(each), float(probabilities[each])) for each in others[:_RUNNERS_UP] if probabilities[each]]
         # A word that the vocabulary lacks can come only from the draft.
         without = None if blind is None else float(blind[t][0][word]) if word < len(models.vocabulary) else 0.0
@@ -117,15 +115,11 @@ def trace(path: Path, reader: OwnCaptioner, settings: Settings) -> Explanation:
 
 
 def _replay(
-    decoders: Sequence[WeightedDecoder],
-    open_words: OpenWords | None,
-    forbidden: Forbid | None,
-    caption: Sequence[int],
-    device: torch.device,
+    decoders: Sequence[WeightedDecoder], forbidden: Forbid | None, caption: Sequence[int], device: torch.device
 ) -> list[tuple[np.ndarray, dict[str, np.ndarray]]]:
     """At each word: every word's probability (K,), as the search saw it, and the last decoder's attention."""
     rows, written = Rows.full(1, 1, device), torch.tensor([[BOS, *caption]], device=device)
-    replay, found = stepper(decoders, rows, open_words), []
+    replay, found = Stepper(decoders, rows), []
     filters = USUAL if forbidden is None else (*USUAL, forbidden)
     for t in range(len(caption)):
         log_probs = filtered(replay.step(written[:, t]), written[:, 1 : t + 1], rows, filters)

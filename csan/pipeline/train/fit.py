@@ -20,7 +20,7 @@ from csan.inference.hints import Hinter, with_hints
 from csan.inference.index import Index, whole_photo
 from csan.inference.index_file import build_index, save_index, starting_index
 from csan.inference.tags import Tagger, fitted, with_tags
-from csan.inference.word_vectors import WordList, check_aligned, is_aligned, shipped_tags, shipped_words, stored_words
+from csan.inference.word_vectors import WordList, is_aligned, shipped_tags, usable_words
 from csan.model_file import WORDS, load_model, read_info, read_part, read_weights, save_model
 from csan.models.two_pass import TwoPass
 from csan.pipeline.train.plan import Plan
@@ -110,16 +110,13 @@ def _without_consensus(folder: Path) -> None:
 
 
 def _word_list(plan: Plan, compute: Compute, photos: Photos) -> WordList | None:
-    """A language model reads tags wherever the features can give them."""
-    if plan.start and read_info(plan.start.file).open_vocabulary and plan.options.open_vocabulary:
-        return stored_words(plan.start.file)
+    """A language model reads tags wherever the features can give them. A starting model's list stays."""
+    if plan.start and (words := usable_words(plan.start.file)):
+        return words
     extractor = plan.info.extractor
-    if plan.options.open_vocabulary:
-        check_aligned(extractor)
-    if plan.info.options.language_model and is_aligned(extractor):
-        tags = ranks.on_first(lambda: shipped_tags(extractor, compute))
-        return fitted(tags, photos(), plan.corpus.tokens("train"))
-    return ranks.on_first(lambda: shipped_words(extractor, compute)) if plan.options.open_vocabulary else None
+    if not (plan.info.options.language_model and is_aligned(extractor)):
+        return None
+    return fitted(ranks.on_first(lambda: shipped_tags(extractor, compute)), photos(), plan.corpus.tokens("train"))
 
 
 def _with_hints(plan: Plan, words: WordList | None, photos: Photos) -> tuple[WordList | None, list[str]]:

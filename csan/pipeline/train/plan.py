@@ -60,7 +60,7 @@ def make_plan(settings: Settings, corpus: Corpus) -> Plan:
     if source:
         check_features(source, corpus.features, start)
     keeps_case = bool(source and KEEPS_CASE[source.tokeniser])
-    inherited = {"verbatim": keeps_case, "open_vocabulary": source.open_vocabulary} if source else {}
+    inherited = {"verbatim": keeps_case} if source else {}
     verbatim = settings.get(DataOptions, inherited).verbatim
     if keeps_case and not verbatim:
         raise CsanError("The starting model keeps capitals and punctuation. Leave out --no-verbatim.")
@@ -223,5 +223,5 @@ def _check_options(model: ModelOptions, options: TrainOptions, source: ModelInfo
             raise CsanError(f"{flag(name)} needs a trained base (--from MODEL) and a --second-pass.")
     if outside_drafts and model.second_pass == "none":
         raise CsanError("--drafts-from needs a second pass to rewrite them. Leave out --second-pass none.")
-    if not options.epochs and not (source and (options.self_critical_epochs or options.open_vocabulary)):
-        raise CsanError("--epochs 0 needs --from MODEL and --self-critical-epochs N, or --open-vocabulary.")
+    if not options.epochs and not (source and options.self_critical_epochs):
+        raise CsanError("--epochs 0 needs --from MODEL and --self-critical-epochs N.")
