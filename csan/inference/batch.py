@@ -107,17 +107,21 @@ class Batch:
     def _forbidden(self, photos: Sequence[int]) -> Forbid | None:
         phrases = [self.spellers[photo].awkward() for photo in photos]
         models, bound = self.models, self.models.bound_words
+        for own, photo in zip(phrases, photos, strict=True):
+            # A tag may need such a word, as "Japanese maple" does.
+            tags = self._tagged[photo].tags if self._tagged else ()
+            own += (models.personal[each] for each in self._unasked(photo, list(models.personal), tags))
         if models.info.bound_words or models.unseen_pairs:
             for own, photo, words in zip(phrases, photos, bound.forbidden(self.photos[photos]), strict=True):
                 own += models.unseen_pairs
                 own += map(tuple, bound.beginnings(self._unasked(photo, words), models.vocabulary))
         return Forbid(phrases, self.models.compute.device) if any(phrases) else None
 
-    def _unasked(self, photo: int, words: Sequence[str]) -> list[str]:
-        """A bound word may be written where it is mentioned, or stands in a draft of this very photo."""
+    def _unasked(self, photo: int, words: Sequence[str], tags: Sequence[str] = ()) -> list[str]:
+        """A word may be written where it is mentioned, or stands in a draft of this very photo."""
         request, source = self.requests[photo], self.models.info.drafts
         drafts = () if source and source["kind"] == NEIGHBOURS else request.drafts or ()
-        asked = " ".join([*(f"{each.text} {each.stand_in}" for each in request.mentions), *drafts]).lower()
+        asked = " ".join([*(f"{each.text} {each.stand_in}" for each in request.mentions), *drafts, *tags]).lower()
         return [word for word in words if not holds(asked, word.lower())] if asked else list(words)
 
     def _search(self, photos: Sequence[int], options: DecodeOptions, with_draft: bool) -> list[Generation]:

@@ -23,11 +23,12 @@ from csan.inference.tags import Tagger
 from csan.inference.word_vectors import WordList, listed_words, usable_words
 from csan.model_file import ModelInfo
 from csan.models.two_pass import TwoPass
-from csan.project.models import Model, require_own
+from csan.project.models import STARTERS, Model, require_own
 from csan.text.drafts import EncodedDraft
 from csan.text.mentions import Mention, Phrase
 from csan.text.pairs import END
-from csan.text.vocabulary import EOS, SPECIALS
+from csan.text.personal import PERSONAL
+from csan.text.vocabulary import EOS, SPECIALS, UNK
 
 
 class Ensemble:
@@ -91,6 +92,14 @@ class Ensemble:
             tuple(EOS if word == END else self.vocabulary.encode([word])[0] for word in pair)
             for pair in self.info.unseen_pairs
         ]
+
+    @cached_property
+    def personal(self) -> dict[str, Phrase]:
+        """What a starter could say of a person, and must not. Any other model says what its captions taught it."""
+        if not (self._first and self._first.file in STARTERS.values()):
+            return {}
+        spelt = {text: tuple(self.vocabulary.ids(text)) for text in PERSONAL}
+        return {text: ids for text, ids in spelt.items() if UNK not in ids and len(ids) == len(text.split())}
 
     @cached_property
     def joining(self) -> torch.Tensor | None:
