@@ -7,6 +7,7 @@ import io
 import signal
 import sys
 import time
+import warnings
 
 from csan import console, ranks
 from csan.cli import data, training, captions, library, serve, scores, tools  # noqa: F401  (each adds its commands, in this order)
@@ -23,6 +24,7 @@ def run() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     console.speak()
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # of damaged metadata, with no word of which photo
     tune_allocator()
     # Reading COCO's captions makes millions of lists, and at its usual pace the collector walks them again and again.
     gc.set_threshold(200_000)

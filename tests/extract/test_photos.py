@@ -85,6 +85,12 @@ def test_a_mistyped_exif_tag_does_not_stop_the_turn():
     assert distance(load_photo(encoded(COLOUR.rotate(90, expand=True), "jpg", exif=exif)), COLOUR) < 3
 
 
+def test_exif_that_is_cut_short_brings_no_python_warning(csan, backbone, recwarn):
+    Path("a.jpg").write_bytes(encoded(COLOUR, "jpg", exif=b"Exif\0\0MM\0*" + struct.pack(">IH", 8, 2)))
+    csan("extract", "a.jpg", "feats.h5", *backbone)
+    assert not [each for each in recwarn if "EXIF" in str(each.message)]
+
+
 def test_whole_pixels_are_read_whatever_their_metadata():
     png, srgb = encoded(COLOUR, "png"), ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     for content in (
