@@ -38,6 +38,7 @@ _WIDTH, _BATCH, _RATE, _EPOCHS = 256, 32, 8e-3, 12
 _TUNING_EPOCHS = 3
 _FEWEST_STEPS, _MOST_EPOCHS = 600, 100
 _FEWEST_TUNING_STEPS, _MOST_TUNING_EPOCHS = 200, 20  # by then the corrections are learnt, and more would only forget
+_PRETRAINED_SHARE = 1 / 3  # of those epochs and steps, for a language model, which has less to learn
 # With fewer validation photos, luck would choose among epochs, fusions and ways of decoding.
 FEWEST_TO_CHOOSE = 100
 FEW_CAPTIONS = 5000
@@ -51,11 +52,13 @@ def size_defaults(captions: int, fine_tuning: bool = False) -> dict[str, Any]:
     return {"width": _WIDTH if captions < 80_000 else 512 if captions < 300_000 else 1000, "batch_size": _BATCH}
 
 
-def training_defaults(images: int, width: int, batch_size: int, fine_tuning: bool) -> dict[str, Any]:
+def training_defaults(
+    images: int, width: int, batch_size: int, fine_tuning: bool, pretrained: bool = False
+) -> dict[str, Any]:
     """A rate that suits the width and the batch, and enough epochs that a small set gets some hundreds of steps."""
-    steps = math.ceil(images / batch_size)
-    usual = _TUNING_EPOCHS if fine_tuning else _EPOCHS
-    fewest = math.ceil((_FEWEST_TUNING_STEPS if fine_tuning else _FEWEST_STEPS) / steps)
+    steps, share = math.ceil(images / batch_size), _PRETRAINED_SHARE if pretrained else 1
+    usual = math.ceil(share * (_TUNING_EPOCHS if fine_tuning else _EPOCHS))
+    fewest = math.ceil(share * (_FEWEST_TUNING_STEPS if fine_tuning else _FEWEST_STEPS) / steps)
     rate = _RATE * min(_WIDTH / width, 1) * min(batch_size / _BATCH, 1) ** 0.5 / (4 if fine_tuning else 1)
     return {
         "attention_width": max(min(width // 2, 512), 4),

@@ -300,6 +300,11 @@ def test_the_default_epochs_suit_the_data(photos, captions, fine_tuning, epochs)
     assert training_defaults(photos, **size_defaults(captions), fine_tuning=fine_tuning)["epochs"] == epochs
 
 
+@pytest.mark.parametrize(("photos", "fine_tuning", "epochs"), [(6000, False, 4), (200, True, 6), (8, True, 20)])
+def test_a_language_model_takes_fewer_epochs(photos, fine_tuning, epochs):
+    assert training_defaults(photos, 256, 16, fine_tuning, pretrained=True)["epochs"] == epochs
+
+
 def test_schedules():
     stepped = TrainOptions(epochs=30, lr=5e-4, schedule="step", scheduled_sampling=0.25)
     assert [update.learning_rate(stepped, epoch, 0, 9) for epoch in (2, 3, 6)] == pytest.approx([5e-4, 4e-4, 3.2e-4])

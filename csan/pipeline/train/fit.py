@@ -52,7 +52,7 @@ def fit(plan: Plan, folder: Path, home: Path, compute: Compute, tensorboard: boo
     index = cache(lambda: build_index(plan.corpus, starting_index(plan.start) if plan.start else None))
     photos = cache(lambda: np.stack([whole_photo(features.features(row), features.extractor) for row in rows]))
     words, own_hints = _with_hints(plan, _word_list(plan, compute, photos), photos)
-    if plan.start and not info.options.language_model and sum(map(len, plan.tokens)) < FEW_CAPTIONS:
+    if plan.start and sum(map(len, plan.tokens)) < FEW_CAPTIONS:
         # A model overfits on so few captions, and consensus steadies it, if the index is mostly of other photos.
         info = replace(info, consensus=len(index().vectors) > 2 * len(rows))
     drafts = _drafts(plan, compute, index)

@@ -199,7 +199,8 @@ def _resolve(
 
     known, frozen = defaults | asked, bool(asked.get("freeze_base"))
     images = len(corpus.splits["train"])
-    sized = training_defaults(images, known["width"], known["batch_size"], bool(source) and not frozen)
+    tuning = bool(source) and not frozen
+    sized = training_defaults(images, known["width"], known["batch_size"], tuning, second.pretrained)
     sized["lr"] = round(sized["lr"] * min(second.rate_scale, 1 if frozen else base.rate_scale), 6)
     if len(corpus.splits["val"]) < FEWEST_TO_CHOOSE:  # only the last epoch's score is then of any use
         sized["validate_every"] = max((sized | known)["epochs"], 1)
