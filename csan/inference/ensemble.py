@@ -23,7 +23,7 @@ from csan.inference.tags import Tagger
 from csan.inference.word_vectors import WordList, listed_words, usable_words
 from csan.model_file import ModelInfo
 from csan.models.two_pass import TwoPass
-from csan.project.models import STARTERS, Model, require_own
+from csan.project.models import Model, require_own
 from csan.text.drafts import EncodedDraft
 from csan.text.mentions import Mention, Phrase
 from csan.text.pairs import END
@@ -96,7 +96,7 @@ class Ensemble:
     @cached_property
     def personal(self) -> dict[str, Phrase]:
         """What a starter could say of a person, and must not. Any other model says what its captions taught it."""
-        if not (self._first and self._first.file in STARTERS.values()):
+        if not (self._first and self._first.is_starter):
             return {}
         spelt = {text: tuple(self.vocabulary.ids(text)) for text in PERSONAL}
         return {text: ids for text, ids in spelt.items() if UNK not in ids and len(ids) == len(text.split())}

@@ -17,6 +17,7 @@ from csan.hashes import content_hashes
 from csan.model_file import Calibrations, is_safetensors, model_digest, read_info
 from csan.project.run_files import BASE, MODEL
 from csan.project.runs import RECORD, TRAINED_ON, Run, find_run, run_folders
+from csan.text.personal import PERSONAL
 from csan.text.private import EVERYDAY
 
 STARTERS = {name: Path(__file__).parent.parent / name / MODEL for name in ("starter", "starter-large")}
@@ -52,6 +53,10 @@ class Model:
         return self.file.name != _CONFIG
 
     @property
+    def is_starter(self) -> bool:
+        return self.file in STARTERS.values()
+
+    @property
     def decoding(self) -> dict[str, Any]:
         """Its defaults for DecodeOptions. Beams make a large model several times slower."""
         return {} if self.is_own else {"beam_size": 1}
@@ -64,7 +69,9 @@ class Model:
     def digest(self) -> str:
         """Of all that decides its captions, the code of its networks included."""
         if self.is_own:
-            code = read_info(self.file).options.code()
+            code = read_info(self.file).options.code() | (
+                {"never says": ", ".join(PERSONAL)} if self.is_starter else {}
+            )
             return digest([model_digest(self.file), code]) if code else model_digest(self.file)
         folder = self.file.parent
         if not self.local:
@@ -95,7 +102,7 @@ class Model:
     def lineage(self) -> list[dict[str, str]]:
         """What a model that is tuned from this one must credit."""
         info = read_info(self.file)
-        terms = info.terms or (STARTER_TERMS if self.file in STARTERS.values() else "")
+        terms = info.terms or (STARTER_TERMS if self.is_starter else "")
         return [{"name": self.public_name, "terms": terms}, *info.tuned_from]
 
     def trained_on(self) -> set[str]:
