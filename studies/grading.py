@@ -35,7 +35,7 @@ def draw_sheet(photos: list[str], path: Path) -> None:
         x, y = place % COLUMNS * (SIDE + 4), place // COLUMNS * (SIDE + MARGIN)
         sheet.paste(ImageOps.contain(load_photo(Path(photo), SIDE), (SIDE, SIDE)), (x, y + MARGIN))
         ImageDraw.Draw(sheet).text((x + 2, y), str(place + 1), "red", ImageFont.load_default(20))
-    sheet.save(path, quality=90)
+    sheet.save(path, compress_level=1)
 
 
 def write_sheets(folder: Path, files: list[Path]) -> None:
@@ -50,7 +50,7 @@ def write_sheets(folder: Path, files: list[Path]) -> None:
     chance, key = random.Random(0), {}
     (folder / "sheets").mkdir(parents=True)
     for number, photos in enumerate(chunks(sorted(texts), PHOTOS)):
-        draw_sheet(list(photos), folder / "sheets" / f"{number:03}.jpg")
+        draw_sheet(list(photos), folder / "sheets" / f"{number:03}.png")
         lines = []
         for place, photo in enumerate(photos, 1):
             for turn, text in enumerate(chance.sample(sorted(texts[photo]), len(texts[photo])), 1):
