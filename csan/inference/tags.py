@@ -16,7 +16,7 @@ from csan.text.drafts import Drafts
 _TAGS, _CANDIDATES, _AT_ONCE = 5, 8, 1024
 # Captions name only some of what is in a photo. This chance of being named was chosen so that nine keywords in ten
 # are in the picture: see docs/results.md.
-_LEAST_CHANCE = 0.45
+_LEAST_CHANCE = 0.35
 _STEPS = 60
 
 
