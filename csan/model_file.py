@@ -36,7 +36,7 @@ Arrays = Mapping[str, np.ndarray]
 
 
 class _StoredCalibration(BaseModel, extra="forbid"):
-    weights: list[FiniteFloat] = Field(min_length=6, max_length=7)
+    weights: list[FiniteFloat] = Field(min_length=6, max_length=8)
     bias: FiniteFloat
     familiar: FiniteFloat
     graded: bool = False

@@ -25,15 +25,16 @@ from csan.inference.batch import Batch
 from csan.inference.interface import Request
 from csan.model_file import INDEX, WORDS, read_info, read_part, read_weights, save_model
 
-BEAMS, GRADED, FOLDS = 16, 8, 10
+GRADED, FOLDS = 8, 10
 
 
 def candidates(model: Path, photos: Sequence[str]) -> Iterator[tuple[str, list[str], np.ndarray]]:
     """Each photo, its beams in the model's own order, and their signals."""
     reader = Captioner.load(model).reader
+    beams = 8 if reader.models.info.options.language_model else 16  # as its consensus will take
     for some in chunks(photos, 16):
         requests = reader.with_drafts([Request(b"", each.features) for each in reader.regions(some)])
-        batch = Batch(reader.models, requests, DecodeOptions(n_best=BEAMS, consensus=False))
+        batch = Batch(reader.models, requests, DecodeOptions(n_best=beams, consensus=False))
         found = batch.generate()
         signals = iter(confidence.signals(found, batch.neighbours))
         for photo, each in zip(some, found, strict=True):

@@ -39,7 +39,9 @@ class Batch:
         self.photos = models.whole_photos(self.features)
         tagger = models.tagger(options.word_list)
         self._tagged = tagger(self.photos) if tagger else []
-        self._hints = models.hinter.hints(models.hinter.chances(self.photos)) if models.reads_tags else []
+        if models.reads_tags:
+            self._chances = models.hinter.chances(self.photos)
+            self._hints = models.hinter.hints(self._chances)
         self.spellers = list(map(self._speller, range(len(requests))))
 
     @cached_property
@@ -143,8 +145,15 @@ class Batch:
             draft = outside[0] if outside else "" if own is None else models.vocabulary.text(own[row].tolist())
             drawn = [] if samples is None else list(map(replace(speller, required=()).text, samples[row].tolist()))
             candidates = _candidates(speller, words[row], log_probs[row], distinct=not options.temperature)
-            results.append(Generation(candidates, draft, drawn))
+            results.append(Generation(self._with_support(photos[row], candidates), draft, drawn))
         return results
+
+    def _with_support(self, photo: int, candidates: list[Candidate]) -> list[Candidate]:
+        if not self.models.reads_tags:
+            return candidates
+        texts = [each.text for each in candidates]
+        found = self.models.hinter.support(texts, self._chances[photo], self._tagged[photo].chances)
+        return [each._replace(support=support) for each, support in zip(candidates, found, strict=True)]
 
 
 def _candidates(speller: Speller, words: list[list[int]], log_probs: list[float], distinct: bool) -> list[Candidate]:

@@ -15,6 +15,7 @@ _RIDGE = 0.05
 _UNFAMILIAR = 5  # the percentile of the validation photos' nearest cosines below which confidence falls away
 _FALL = 6
 _SHORT_WORD = 3  # letters. Words so short, such as "the", may come twice
+_NO_SUPPORT = 0.01  # below this, one chance is as bad as another
 _NEAREST = 5  # its place among the signals
 
 
@@ -23,8 +24,8 @@ def mode(has_index: bool, consensus: bool) -> str:
 
 
 def signals(generations: Sequence[Generation], neighbours: Neighbourhood | None) -> np.ndarray:
-    """(captions, 7): the log-probability, whole and a word; the neighbours' agreement with the caption and among
-    themselves; their mean cosine, and the nearest one's; and the words that it repeats.
+    """(captions, 8): the log-probability, whole and a word; the neighbours' agreement with the caption and among
+    themselves; their mean cosine, and the nearest one's; the words that it repeats; and the log of its support.
 
     The neighbours' four are 0 without an index.
     """
@@ -38,7 +39,8 @@ def signals(generations: Sequence[Generation], neighbours: Neighbourhood | None)
         similar += [np.repeat(each, list(map(len, tokens))) for each in by_photo]
     long_words = ([word for word in caption if len(word) > _SHORT_WORD] for each in tokens for caption in each)
     repeats = np.array([len(words) - len(set(words)) for words in long_words])
-    return np.stack([log_probs, log_probs / lengths, *similar, repeats], 1)
+    support = np.array([candidate.support for each in generations for candidate in each.candidates])
+    return np.stack([log_probs, log_probs / lengths, *similar, repeats, np.log(support + _NO_SUPPORT)], 1)
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Calibration:
     """An estimate from the signals: of the chance that a caption is right, if it was fitted to grades, and otherwise of
     the share of validation captions that have a lower CIDEr."""
 
-    weights: Sequence[float]  # older ones have none for the last signal
+    weights: Sequence[float]  # older ones have none for the last signals
     bias: float
     familiar: float = 0.0  # a photo whose nearest cosine is below this is unlike any that the estimate was fitted on
     graded: bool = False
@@ -54,7 +56,7 @@ class Calibration:
 
     @classmethod
     def fit(cls, found: np.ndarray, ciders: np.ndarray) -> Self:
-        """found: (captions, 7) from `signals`; ciders: (captions,)."""
+        """found: (captions, 8) from `signals`; ciders: (captions,)."""
         ranks = (np.sign(ciders[:, None] - ciders).mean(1) + 1) / 2
         mean, spread = found.mean(0), found.std(0).clip(min=1e-3)
         x = (found - mean) / spread

@@ -49,6 +49,7 @@ class Candidate(NamedTuple):
     text: str
     log_prob: float
     ids: Sequence[int] = ()  # as the search wrote it
+    support: float = 1.0  # see `Hinter.support`
 
 
 class Generation(NamedTuple):

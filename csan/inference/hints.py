@@ -5,7 +5,7 @@ regression learns that cheaply, and the language model need only learn how far t
 """
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from torch import Tensor
 from csan.inference.index import unit
 from csan.inference.word_vectors import WordList
 from csan.text.english import FUNCTION_WORDS
+from csan.text.ptb import tokenize
 
 _MOST_HINTS, _LEAST_CHANCE = 10, 0.08  # so an unfamiliar photo has few, which tells the model that it is
 _MOST_WORDS, _FEWEST_PHOTOS, _FOLDS = 3000, 3, 5
@@ -26,6 +27,7 @@ _PRIOR_SPREAD = 6.0  # of the weights. It was chosen on held-out photos of studi
 class Hinter:
     def __init__(self, words: WordList) -> None:
         self.known = words.hint_words.tobytes().decode().split()
+        self._columns = {word: place for place, word in enumerate(self.known)}
         self._centre, self._weights = words.hint_centre, words.hint_weights.astype(np.float32)
 
     def chances(self, photos: np.ndarray) -> np.ndarray:
@@ -41,6 +43,20 @@ class Hinter:
             " ".join(self.known[word] for word in words if own[word] >= _LEAST_CHANCE)
             for words, own in zip(likeliest, chances, strict=True)
         ]
+
+    def support(self, captions: Sequence[str], chances: np.ndarray, tags: Mapping[str, float]) -> list[float]:
+        """The chance of each caption's least likely word, by one photo's chances (V,) or its tags', whichever is more.
+
+        One wrong detail spoils a caption. A word that is not `known`, such as a person's name, is not judged.
+        """
+        best = chances.copy()
+        for name, chance in tags.items():
+            columns = self._places(word + ending for word in tokenize(name) for ending in ("", "s"))
+            best[columns] = best[columns].clip(min=chance)
+        return [float(best[self._places(tokenize(each))].min(initial=1)) for each in captions]
+
+    def _places(self, words: Iterable[str]) -> list[int]:
+        return [self._columns[word] for word in words if word in self._columns]
 
 
 def with_hints(

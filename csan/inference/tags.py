@@ -25,6 +25,7 @@ class Tagged(NamedTuple):
 
     tags: list[str]  # best first
     keywords: tuple[str, ...]  # surest first
+    chances: dict[str, float]  # of each of its best matches being named
 
 
 class Tagger:
@@ -39,7 +40,8 @@ class Tagger:
             names = [self.names[row] for row in rows]
             surest = [place for place in np.argsort(-chances, kind="stable") if chances[place] >= _LEAST_CHANCE]
             surest = surest if self.words.weights.any() else [0]  # with no regression, only the best match is likely
-            found.append(Tagged(names[:_TAGS], tuple(names[place] for place in surest)))
+            keywords = tuple(names[place] for place in surest)
+            found.append(Tagged(names[:_TAGS], keywords, dict(zip(names, chances.tolist(), strict=True))))
         return found
 
     def chances(self, photos: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

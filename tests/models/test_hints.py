@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 
 from csan.inference.hints import Hinter, with_hints
@@ -28,3 +30,10 @@ def test_hints_come_from_the_photo_and_never_from_its_own_captions():
 
     assert lucky(own) < 0.2 < 0.6 < lucky(hints(words, photos[:100]))
     assert hints(empty, photos[:2]) == ["", ""]
+
+
+def test_a_captions_support_is_the_chance_of_its_least_likely_known_word():
+    known = np.frombuffer(b"dog red cats", np.uint8)
+    hinter = Hinter(SimpleNamespace(hint_words=known, hint_centre=None, hint_weights=np.zeros((1, 3))))
+    captions = ["A red dog.", "a dog called Max", "two cats", "Max"]
+    assert hinter.support(captions, np.array([0.5, 0.25, 0.0]), {"Tabby cat": 0.75, "dog": 0.1}) == [0.25, 0.5, 0.75, 1]

@@ -69,4 +69,4 @@ def test_a_calibration_to_grades_chooses_the_caption_and_draws_the_line_for_side
 
 def test_a_repeated_word_is_a_signal():
     texts = ("a cat on a mat by the door of the house", "a white cat and a white cat on white sand")
-    assert signals([Generation([Candidate(text, -1) for text in texts], "")], None)[:, -1].tolist() == [0, 2]
+    assert signals([Generation([Candidate(text, -1) for text in texts], "")], None)[:, 6].tolist() == [0, 2]
