@@ -10,7 +10,7 @@ import typer
 from csan.cli.commands import app
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md"), *ROOT.glob("csan/starter/*.md")]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md"), *ROOT.glob("csan/starter*/*.md")]
 FLAGS = {
     name: {"--help", *(flag for each in command.params for flag in (*each.opts, *each.secondary_opts))}
     for name, command in typer.main.get_command(app).commands.items()
