@@ -118,7 +118,10 @@ class Bench:
     def first_caption(self) -> Iterator[Result]:
         """Its peer is Python importing torch."""
         photo = str(Path(__file__).parent.parent / "csan" / "photos" / "chelsea.jpg")
-        commands = {"csan": ["-m", "csan", "caption", photo, "--model", "starter"], "torch": ["-c", "import torch"]}
+        commands = {
+            "csan": ["-m", "csan", "caption", photo, "--model", "starter-large"],
+            "torch": ["-c", "import torch"],
+        }
         # With no room in the cache, no caption is kept.
         with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, CSAN_CACHE=cache, CSAN_CACHE_GB="0"):
             entries = {name: Entry(Side(), partial(python, each)) for name, each in commands.items()}
