@@ -43,6 +43,9 @@ def test_it_is_small_and_is_what_its_recipe_makes(name, table):
 def test_the_large_starter_is_found_by_name_and_asks_for_its_own_features(csan):
     info = read_info(STARTERS["starter-large"])
     assert info.extractor.source == "google/siglip2-base-patch16-224"
+    write_features("large.h5", {"a.jpg": np.ones((50, 768))}, info.extractor)
+    large = ("--features", "large.h5", "--model", "starter-large", "--precision", "float32")
+    assert csan("caption", *large, "--json").json[0]["caption"]
     write_features("small.h5", {"a.jpg": np.ones((37, 384))}, read_info(STARTERS["starter"]).extractor)
     assert "--like starter-large" in csan.error("caption", "--features", "small.h5", "--model", "starter-large")
 

@@ -100,4 +100,5 @@ def test_the_starters_backbones_are_pinned_as_they_were_trained():
         assert extractor.configs == csan_hub.PINS[extractor.source].configs
     for repository, pin in ((name, pin) for name, pin in csan_hub.PINS.items() if pin.configs):
         folder = csan_hub.cached(repository, CONFIGS, pin.commit) or csan_hub.download(repository, CONFIGS, pin.commit)
-        assert (configs_digest(folder / HUB_WEIGHTS), architecture_digest(folder / HUB_WEIGHTS)) == pin[2:]
+        assert configs_digest(folder / HUB_WEIGHTS) == pin.configs
+        assert architecture_digest(folder / HUB_WEIGHTS) == pin.architecture
