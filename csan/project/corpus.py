@@ -1,9 +1,10 @@
 """Captions joined to their features and splits."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice, pairwise
 from pathlib import Path
+from typing import Any
 
 from csan import console
 from csan.console import count
@@ -67,6 +68,15 @@ class Corpus:
     def photos_key(self, *splits: str) -> str:
         ids, hashes = self.features.ids, self.features.hashes
         return digest([[(ids[row], hashes[row]) for row in self.splits[split]] for split in splits])
+
+    def features_key(self, *splits: str) -> str:
+        """One extractor gives one photo other features at another precision."""
+        return digest([self.features.checksums[list(self.splits[split])].tolist() for split in splits])
+
+    def has_other_features(self, key: Mapping[str, Any], features: str | None) -> bool:
+        """Than a run of the same photos and extractor had. An unfinished or older run does not say."""
+        same = features and all(key.get(name) == self.key()[name] for name in ("photos", "extractor"))
+        return bool(same and features != self.features_key("train", "val"))
 
     def captions_key(self, *splits: str) -> str:
         return digest([[(each.name, each.captions) for each in self.splits[split].values()] for split in splits])

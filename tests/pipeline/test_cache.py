@@ -41,6 +41,17 @@ def test_a_precision_that_is_named_is_the_one_that_is_served(csan, toy):
     assert ["nothing to do" in each for each in said] == [False, False, True]
 
 
+def test_the_same_photos_at_another_precision_are_trained_on_and_scored_again(csan, album, backbone):
+    run = csan("train", *TINY).out
+    csan("evaluate")
+    Path("feats.h5").rename("first.h5")
+    csan("extract", "images", "feats.h5", *backbone, "--precision", "float16")
+    assert "the features changed" in csan("evaluate").err
+    assert "the features changed" in csan("status").out
+    assert csan("train", *TINY).out != run
+    assert csan("train", *TINY, "--features", "first.h5").out == run
+
+
 def test_a_starting_model_s_length_penalty_stays_and_its_tokeniser_is_checked(csan, toy):
     csan("train", *TINY)
     csan("export", path := Path("m.safetensors"), "--length-penalty", 0.7)

@@ -27,6 +27,7 @@ class JoinedFeatures(FeatureFile):
         self.path, self.extractor, self.width, self.photo_folder = first.path, first.extractor, first.width, None
         self.ids = [f"{name}/{each}" for name, file in files.items() for each in file.ids]
         self.hashes = [each for file in self._files for each in file.hashes]
+        self.checksums = np.concatenate([file.checksums for file in self._files])
         self.starts = [0, *accumulate(map(len, self._files))]
 
     def _place(self, row: int) -> tuple[FeatureFile, int]:

@@ -156,11 +156,7 @@ class _Study:
         if not (self.cached or self.trial):
             return train(settings, exact=exact)
         plan = make_plan(settings, load_corpus(settings, quiet=True, tuning="from" in values))
-        folder = (
-            cache_folder() / "trials" / digest([plan.key, plan.precision])[:16]
-            if self.trial
-            else default_folder(plan, exact)
-        )
+        folder = cache_folder() / "trials" / plan.digest[:16] if self.trial else default_folder(plan, exact)
         if not self.cached:
             return train(settings | {"run": folder})
         if (folder / RECORD).exists() and (run := Run.open(folder)).finished:

@@ -166,6 +166,7 @@ class _Job:
             "version": VERSION,
             "model": self._identity(),
             "photos": self.corpus.photos_key(self.split),
+            "features": self.corpus.features_key(self.split),
             "extractor": digest(self.corpus.features.extractor.identity()),
             "drafts": self.stage.key(self.rows) if self.stage else None,
         }

@@ -124,6 +124,7 @@ def _run(folder: Path) -> tuple[str, str]:
     except CsanError as error:
         return holds, f"finished; its data cannot be checked: {error}"
     changed = [f"the {name}" for name, value in now.items() if run.key.get(name) != value]
+    changed += ["the features"] * corpus.has_other_features(run.key, run.record.get("features"))
     changed += ["a plugin's code"] * run.code_changed()
     return (
         holds,

@@ -9,6 +9,7 @@ import numpy as np
 from csan import console
 from csan.data.options import DataOptions
 from csan.errors import CsanError
+from csan.files import digest
 from csan.inference.draft_source import FILE, DraftSource
 from csan.keys import option_values, readable_key
 from csan.model_file import ModelInfo, check_features, model_digest, read_info
@@ -45,6 +46,10 @@ class Plan:
     drafts: DraftStage | None
     precision: str  # as it was asked for
     key: dict[str, Any]
+
+    @property
+    def digest(self) -> str:
+        return digest([self.key, self.precision, self.corpus.features_key("train", "val")])
 
     @property
     def fusions(self) -> tuple[float, ...]:

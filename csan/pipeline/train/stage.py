@@ -11,7 +11,7 @@ from csan import console, ranks
 from csan.data.options import DataOptions, TableOptions
 from csan.device import seeded
 from csan.errors import CsanError, NewerFormat, abbreviate
-from csan.files import digest, is_taken, lock, real_path, relative_to, write_json
+from csan.files import is_taken, lock, real_path, relative_to, write_json
 from csan.inference.draft_source import MODEL as MODEL_SOURCE
 from csan.keys import changes
 from csan.model_file import read_info, read_weights
@@ -52,6 +52,7 @@ def train(
             result = fit(plan, run.folder, folder, settings.compute, tensorboard)
         specs, home = plan.info.options.specs, real_path(folder)
         result["plugins"] = {relative_to(spec.source, home): spec.source_digest for spec in specs if spec.source}
+        result["features"] = plan.corpus.features_key("train", "val")
         ranks.on_first(lambda: Run.write(run.folder, **run.record | result | {"finished": True}))
         if run.folder != folder:
             ranks.on_first(lambda: replace.adopt_staged(folder))
@@ -66,8 +67,7 @@ def default_folder(plan: Plan, exact: bool = False) -> Path:
     A run that is unfinished, or of format 1, does not say its precision. It stands for any, unless `exact`.
     """
     prefix = f"{plan.info.options.base}-{plan.info.options.second_pass}"
-    key = plan.key if plan.precision == "auto" else plan.key | {"precision": plan.precision}
-    own = RUNS / f"{prefix}-{digest(key)[:8]}"
+    own = RUNS / f"{prefix}-{plan.digest[:8]}"
     # The same run has another name if it was trained with the precision left open, or under a wider key.
     for folder in [own, *sorted(RUNS.glob(f"{glob.escape(prefix)}-{'[0-9a-f]' * 8}"))]:
         with contextlib.suppress(CsanError):
@@ -88,10 +88,13 @@ def nearest_run(plan: Plan) -> str:
 
 
 def _changes(run: Run, plan: Plan) -> list[str]:
-    """An unfinished run may go on at any precision: that is the remedy for a loss that overflows."""
-    used = run.record.get("precision", plan.precision)
-    other = plan.precision not in ("auto", used)
-    return changes(run.key, plan.key, _DEFAULTS) + ([f"precision ({used} to {plan.precision})"] if other else [])
+    """An unfinished run may go on at any precision, which is the remedy for a loss that overflows, and with features
+    that were made again, which is the remedy for damaged ones."""
+    found = changes(run.key, plan.key, _DEFAULTS)
+    found += ["the features"] * plan.corpus.has_other_features(run.key, run.record.get("features"))
+    if plan.precision not in ("auto", used := run.record.get("precision", plan.precision)):
+        found.append(f"precision ({used} to {plan.precision})")
+    return found
 
 
 def _prepare(folder: Path, plan: Plan, inputs: dict[str, Any], overwrite: bool) -> Run:
