@@ -12,6 +12,7 @@ from csan.model_file import read_info, read_weights, save_model
 from csan.project.presets import PRESETS, size_defaults, training_defaults
 from csan.project.settings import GROUPS, Settings
 from csan.project.train_options import TrainOptions
+from csan.text.pairs import END, unseen_pairs
 from csan.text.vocabulary import EOS
 from csan.training import update
 from csan.training.validation import Validation
@@ -333,3 +334,10 @@ def test_a_model_of_few_captions_cannot_break_off_however_much_it_wants_to(csan,
         save_model(path, replace(info, unseen_pairs=pairs), arrays)
         found = [each["caption"] for each in csan("caption", "--features", "feats.h5", "--json").json]
         assert all(each.endswith(("sits", "mat")) and not is_garbled(each) for each in found) == whole
+
+
+def test_even_three_captions_show_what_cannot_be_said():
+    sentences = [each.split() for each in ("a dog in a box", "a cat in the sun", "the very very old dog")]
+    pairs = set(unseen_pairs(sentences))
+    assert pairs >= {("a", "in"), ("dog", "dog"), ("the", END)}
+    assert not pairs & {("in", "a"), ("very", "very"), ("dog", END), ("a", "box"), ("a", "sun")}
