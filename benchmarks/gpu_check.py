@@ -18,7 +18,7 @@ import csan  # noqa: E402
 from benchmarks import ours  # noqa: E402
 from benchmarks.timing import Work, alone  # noqa: E402
 from benchmarks.workload import Workload  # noqa: E402
-from csan.device import Compute, tune_allocator  # noqa: E402
+from csan.device import Compute, tune_process  # noqa: E402
 from csan.errors import CsanError, reason  # noqa: E402
 
 TEST_SECONDS, TIMING_SECONDS = 330, 240
@@ -102,7 +102,7 @@ def main() -> bool:
 
 
 if __name__ == "__main__":
-    tune_allocator()
+    tune_process()
     try:
         sys.exit(not main())
     except CsanError as error:

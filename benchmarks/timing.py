@@ -15,7 +15,7 @@ from unittest import mock
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from csan.device import tune_allocator
+from csan.device import tune_process
 from csan.models.nn.product import Product
 
 Work = Callable[[int], object]  # takes the round's number, and does that round's work
@@ -39,8 +39,12 @@ class Side:
 
     def __init__(self, tuned: bool = False) -> None:
         self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        with mock.patch.dict(os.environ, THP_MEM_ALLOC_ENABLE="1") if tuned else contextlib.nullcontext():
-            self.call(tune_allocator if tuned else os.getpid)  # the new process imports torch before it runs this
+        with (
+            mock.patch.dict(os.environ, THP_MEM_ALLOC_ENABLE="1", KMP_BLOCKTIME="1")
+            if tuned
+            else contextlib.nullcontext()
+        ):
+            self.call(tune_process if tuned else os.getpid)  # the new process imports torch before it runs this
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return self._pool.submit(function, *arguments).result()

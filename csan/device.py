@@ -99,7 +99,7 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def tune_allocator() -> None:
+def tune_process() -> None:
     """For a process of csan's own, before torch allocates. A CPU step frees and takes again hundreds of megabytes,
     and fresh pages for those are a fifth of its time. So memory comes in huge pages, and is kept for the next step."""
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
@@ -107,6 +107,8 @@ def tune_allocator() -> None:
     if platform.libc_ver()[0] == "glibc":
         for setting in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1)):
             ctypes.CDLL(None).mallopt(*setting)
+    # LLVM's and Intel's OpenMP would keep idle threads spinning for 200 ms, on the cores that ONNX Runtime needs.
+    os.environ.setdefault("KMP_BLOCKTIME", "1")
 
 
 def launch_bound(device: "torch.device") -> bool:

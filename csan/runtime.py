@@ -6,6 +6,7 @@ A converted network also starts sooner: importing transformers takes ten times a
 import io
 import os
 import tempfile
+import threading
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -39,15 +40,23 @@ class Convertible(NamedTuple):
 
 
 class Graph:
-    """A converted network. It is called as the network was."""
+    """A converted network. It is called as the network was, and uses as many threads as torch does in the caller's."""
 
     def __init__(self, path: Path) -> None:
-        self._session = _session(path)
-        self._names = [each.name for each in self._session.get_inputs()]
+        self._path, self._sessions, self._opening = path, dict[int, Any](), threading.Lock()
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
-        arrays = {name: inputs[int(name.removeprefix("x"))].contiguous().numpy() for name in self._names}
-        return list(map(torch.from_numpy, self._session.run(None, arrays)))
+        session, names = self._session(torch.get_num_threads())
+        arrays = {name: inputs[int(name.removeprefix("x"))].contiguous().numpy() for name in names}
+        return list(map(torch.from_numpy, session.run(None, arrays)))
+
+    def _session(self, threads: int) -> Any:
+        """Each holds a copy of the weights, so a folder's last few photos do not get a second."""
+        with self._opening:
+            if not self._sessions or (threads < min(self._sessions) and all(map(Path.exists, _files(self._path)))):
+                session = _session(self._path)
+                self._sessions[threads] = session, [each.name for each in session.get_inputs()]
+            return self._sessions.get(threads) or self._sessions[min(self._sessions)]
 
 
 def converted(key: object, what: str, build: Callable[[], Convertible], compute: Compute) -> Graph | None:
@@ -60,7 +69,7 @@ def converted(key: object, what: str, build: Callable[[], Convertible], compute:
     record = read_cached(verdict)
     if "refusal" in record:
         return None
-    if path.exists() and record.get("digest") == remembered_digest(path):
+    if all(map(Path.exists, _files(path))) and record.get("digests") == _digests(path):
         with suppress(OSError):
             verdict.touch()  # for `_forget_oldest`
         return Graph(path)
@@ -71,11 +80,20 @@ def converted(key: object, what: str, build: Callable[[], Convertible], compute:
     source = build()
     try:
         refusal = _convert(source, what, path, compute)
-        write_json(verdict, {"refusal": refusal} if refusal else {"digest": remembered_digest(path)})
+        write_json(verdict, {"refusal": refusal} if refusal else {"digests": _digests(path)})
         _forget_oldest(path.parent)
     except (OSError, CsanError):
         return None
     return None if refusal else Graph(path)
+
+
+def _files(path: Path) -> tuple[Path, Path]:
+    """The graph and its weights. In one file, they would be in memory three times over while they load."""
+    return path, path.with_suffix(".weights")
+
+
+def _digests(path: Path) -> list[str]:
+    return list(map(remembered_digest, _files(path)))
 
 
 def _convert(source: Convertible, what: str, path: Path, compute: Compute) -> str:
@@ -97,7 +115,8 @@ def _convert(source: Convertible, what: str, path: Path, compute: Compute) -> st
         if refusal:
             console.note(f"PyTorch will run {what}, since {refusal}.")
         else:
-            write_bytes(path, Path(folder, path.name).read_bytes())
+            for file in _files(path):
+                write_bytes(file, Path(folder, file.name).read_bytes())
     return refusal
 
 
@@ -151,7 +170,10 @@ def _session(model: Path | bytes, optimised: Path | None = None) -> Any:
     options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
     options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED if optimised else levels.ORT_DISABLE_ALL
-    options.optimized_model_filepath = str(optimised or "")
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False  # they keep room for every size that they met
+    if optimised:
+        options.optimized_model_filepath, weights = str(optimised), _files(optimised)[1].name
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", weights)
     options.add_session_config_entry("session.force_spinning_stop", "1")  # torch's threads work between the calls
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
@@ -168,4 +190,5 @@ def _seconds(network: Callable[..., Any], call: Call) -> float:
 
 def _forget_oldest(folder: Path) -> None:
     for path in sorted(folder.glob("*.onnx"), key=lambda each: -each.with_suffix(".json").stat().st_mtime)[_MOST_KEPT:]:
-        path.unlink()
+        for file in _files(path):
+            file.unlink(missing_ok=True)

@@ -1,4 +1,5 @@
 import shutil
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from csan import console, runtime
+from csan import Captioner, console, runtime
+from csan.cores import shares, side_by_side
 from csan.device import Compute
 from csan.extract import grid
 from csan.extract.choice import choose
@@ -76,13 +78,53 @@ def test_a_huge_token_or_channel_leaves_the_others_their_bits_and_a_batch_change
     assert torch.equal(graph(x)[0][4:5], graph(x[4:5])[0])
 
 
+def test_a_huge_weight_leaves_the_others_their_bits():
+    exact = Layer()
+    exact.layer.weight.data[:, 3] = 4
+    (network := Layer()).load_state_dict(exact.state_dict())
+    graph = converted("key", "it", lambda: Convertible(network, calls()), INT8)
+    x = calls()[0][0].index_fill(1, torch.tensor([3]), 0)
+    assert F.cosine_similarity(graph(x)[0], exact(x)[0]).min() > 0.95  # 0.87 without the rotation
+
+
+@pytest.fixture
+def three_cores():
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(1)
+
+
+def test_jobs_side_by_side_have_a_thread_each_and_a_failure_gives_the_cores_back(three_cores):
+    together = threading.Barrier(3, timeout=60)
+
+    def work(job):
+        together.wait()
+        return job, torch.get_num_threads()
+
+    assert side_by_side(work, shares("abcdefg")) == [("ab", 1), ("cd", 1), ("efg", 1)]
+    with pytest.raises(ZeroDivisionError):
+        side_by_side(lambda job: 1 / job, [1, 0, 2])
+    assert side_by_side(lambda _: torch.get_num_threads(), [0]) == [3]
+
+
+def test_the_number_of_cores_changes_no_caption(csan, lm_album, request):
+    def found():
+        captions = Captioner.load("runs/lm", precision="int8").caption(sorted(Path("images").iterdir())[:20])
+        return [each.caption for each in captions], [each.log_prob for each in captions]
+
+    texts, log_probs = found()
+    request.getfixturevalue("three_cores")
+    assert found() == (texts, pytest.approx(log_probs, abs=0.1))
+    assert len(set(texts)) > 1
+
+
 def test_an_edited_config_or_a_damaged_file_is_not_used(backbone, cache):
     shutil.copytree(backbone[3], "weights")
     before = features("weights")
-    (path,) = cache.glob("*.onnx")
-    good = path.read_bytes()
-    for damaged in (good[: len(good) // 2], good[:-5000] + bytes(400) + good[-4600:]):
-        path.write_bytes(damaged)
+    for ending, cut in (("onnx", True), ("weights", False)):
+        (path,) = cache.glob(f"*.{ending}")
+        good = path.read_bytes()
+        path.write_bytes(damaged := good[: len(good) // 2] if cut else good[:100] + bytes(400) + good[500:])
         np.testing.assert_equal(features("weights"), before)
         assert path.read_bytes() != damaged
     Path("weights/preprocessor_config.json").write_text('{"image_mean": [0, 0, 0], "image_std": [1, 1, 1]}')
@@ -111,7 +153,7 @@ def test_the_cache_keeps_only_the_latest(cache, monkeypatch):
     monkeypatch.setattr(runtime, "_MOST_KEPT", 2)
     for key in range(3):
         converted(key, "it", lambda: Convertible(Layer(), calls()), INT8)
-    assert len(list(cache.glob("*.onnx"))) == 2
+    assert len(list(cache.glob("*.onnx"))) == len(list(cache.glob("*.weights"))) == 2
     assert converted(2, "it", pytest.fail, INT8)
 
 

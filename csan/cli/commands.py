@@ -12,7 +12,7 @@ import warnings
 from csan import console, ranks
 from csan.cli import data, training, captions, library, serve, scores, tools  # noqa: F401  (each adds its commands, in this order)
 from csan.cli.app import app
-from csan.device import tune_allocator
+from csan.device import tune_process
 from csan.errors import CsanError, reason
 
 _NO_MEMORY = ("out of memory", "can't allocate memory")
@@ -25,7 +25,7 @@ def run() -> None:
             stream.reconfigure(errors="backslashreplace")
     console.speak()
     warnings.filterwarnings("ignore", module=r"PIL\.")  # of damaged metadata, with no word of which photo
-    tune_allocator()
+    tune_process()
     # Reading COCO's captions makes millions of lists, and at its usual pace the collector walks them again and again.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)  # Python's last collection would spend a second on torch's modules

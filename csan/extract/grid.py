@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from csan.cores import side_by_side
 from csan.data.photos.load import load_photo, sample_photos
 from csan.device import Compute
 from csan.errors import CsanError, reason
@@ -40,7 +41,7 @@ class Grid(Network):
 
 def _one_by_one(graph: Graph, pixels: Tensor) -> list[Tensor]:
     """A photo's activations stay in the CPU's cache, and a batch's would not."""
-    return [torch.cat([graph(each)[0] for each in pixels.split(1)])]
+    return [torch.cat(side_by_side(lambda each: graph(each)[0], pixels.split(1)))]
 
 
 class _Backbone(nn.Module):

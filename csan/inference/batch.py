@@ -6,10 +6,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
 from csan import console, ranks
+from csan.cores import shares, side_by_side
 from csan.data.batches import chunks, read_ahead
 from csan.data.features.file import FeatureFile
 from csan.data.region_batch import RegionBatch, pad_words
@@ -165,6 +167,11 @@ def _candidates(speller: Speller, words: list[list[int]], log_probs: list[float]
     return good or [found[0]._replace(text=speller.with_mentions(found[0].text), log_prob=max(found[0].log_prob, -1e3))]
 
 
+def batches_of(models: Ensemble, requests: Sequence[Request], options: DecodeOptions) -> list[Batch]:
+    """To run `side_by_side`. On the exact path they stay together, so that the number of cores changes no rounding."""
+    return [Batch(models, some, options) for some in (shares(requests) if models.compute.int8 else [requests])]
+
+
 def generate_rows(
     models: Ensemble,
     features: FeatureFile,
@@ -183,7 +190,8 @@ def generate_rows(
     batches, mine = list(chunks(rows, models.batch_size(options))), []
     with console.progress("Captioning", len(ranks.share(batches))) as advance:
         for requests in read_ahead(read, ranks.share(batches)):
-            mine.append(Batch(models, requests, options).generate(with_draft))
+            found = side_by_side(lambda batch: batch.generate(with_draft), batches_of(models, requests, options))
+            mine.append(list(chain.from_iterable(found)))
             advance(1)
-    shares = ranks.gather(mine)
-    return [each for index in range(len(batches)) for each in shares[index % len(shares)][index // len(shares)]]
+    by_rank = ranks.gather(mine)
+    return [each for index in range(len(batches)) for each in by_rank[index % len(by_rank)][index // len(by_rank)]]

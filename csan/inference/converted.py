@@ -12,6 +12,7 @@ from csan.decoding.decode import decode
 from csan.decoding.options import DecodeOptions
 from csan.device import Compute
 from csan.model_file import ModelInfo, load_model, model_digest, read_info
+from csan.models.nn.product import Product
 from csan.models.second.csan_lm import CsanLm
 from csan.models.two_pass import TwoPass
 from csan.runtime import Call, Convertible, converted
@@ -28,6 +29,7 @@ def load(path: Path, compute: Compute) -> tuple[ModelInfo, TwoPass]:
     model.second.converted = lambda *inputs: graph(
         *(each.float() if each.is_floating_point() else each for each in inputs)
     )
+    model.second.output_layer = Product(model.second.output_rows())
     return info, model
 
 

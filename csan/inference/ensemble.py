@@ -31,6 +31,12 @@ from csan.text.personal import PERSONAL
 from csan.text.vocabulary import EOS, SPECIALS, UNK
 
 
+def candidates(info: ModelInfo, graded: bool) -> int:
+    """Consensus's beams, and unless `graded` its samples too. A language model's cost ten times an LSTM's."""
+    most = 8 if info.options.language_model else 32
+    return most // 2 if graded else most  # with grades, more were no more often right
+
+
 class Ensemble:
     def __init__(
         self,
@@ -122,8 +128,7 @@ class Ensemble:
 
     @property
     def candidates(self) -> int:
-        """For consensus, this many beams and as many samples. A language model's cost ten times an LSTM's."""
-        return 8 if self.info.options.language_model else 16 if self.graded else 32
+        return candidates(self.info, bool(self.graded))
 
     @cached_property
     def _word_list(self) -> WordList | None:

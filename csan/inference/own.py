@@ -4,8 +4,10 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, tee
 
+import torch
 from PIL import Image
 
+from csan.cores import side_by_side
 from csan.data.batches import chunks
 from csan.data.features.fingerprint import IMPORTED, Fingerprint
 from csan.data.features.regions import Regions
@@ -15,7 +17,7 @@ from csan.errors import CsanError
 from csan.extract.choice import declared, inherit
 from csan.extract.extractor import Extractor
 from csan.extract.options import ExtractOptions
-from csan.inference.batch import Batch
+from csan.inference.batch import batches_of
 from csan.inference.ensemble import Ensemble
 from csan.inference.generation import Caption
 from csan.inference.interface import Captions, PhotoCaptioner, Request
@@ -23,7 +25,7 @@ from csan.model_file import ModelInfo
 from csan.project.kept_features import KeptFeatures
 
 Drafter = tuple[PhotoCaptioner, DecodeOptions]
-_PHOTOS_AT_ONCE = 16
+_PHOTOS_AT_ONCE, _PHOTOS_A_CORE = 16, 6
 
 
 def extractor_for(info: ModelInfo, options: ExtractOptions, model: object) -> Fingerprint:
@@ -75,15 +77,16 @@ class OwnCaptioner(PhotoCaptioner):
         list(self.captions([Request(Image.new("RGB", (64, 64), "grey"), drafts=["a photo"])], options))
 
     def captions(self, requests: Iterable[Request], options: DecodeOptions) -> Generator[Captions, None, None]:
-        for batch in chunks(self._ready(requests), min(self.models.batch_size(options), _PHOTOS_AT_ONCE)):
+        at_once = _PHOTOS_A_CORE * torch.get_num_threads() if self.models.compute.int8 else _PHOTOS_AT_ONCE
+        for batch in chunks(self._ready(requests), min(self.models.batch_size(options), at_once)):
             good = self.with_drafts([each for each in batch if isinstance(each, Request)])
             found = iter(self._caption(good, options) if good else [])
             yield from (each if isinstance(each, CsanError) else next(found) for each in batch)
 
     def _caption(self, requests: Sequence[Request], options: DecodeOptions) -> list[list[Caption]]:
-        batch = Batch(self.models, requests, options)
-        self.without_draft += sum(map(batch.lacks_draft, range(len(requests))))
-        return batch.captions(batch.generate())
+        batches = batches_of(self.models, requests, options)
+        self.without_draft += sum(each.lacks_draft(photo) for each in batches for photo in range(len(each.requests)))
+        return list(chain.from_iterable(side_by_side(lambda each: each.captions(each.generate()), batches)))
 
     def regions(self, photos: Iterable[Photo]) -> Iterator[Regions | CsanError]:
         return self._checked(self.extractor(photos))

@@ -16,6 +16,7 @@ from csan.data.region_batch import RegionBatch
 from csan.models.decoder import Base, Draft, Memory, SecondPass, State, Step
 from csan.models.nn.attention import Attention, AttentionAware, Keys, ProjectedAttention
 from csan.models.nn.dropout import Dropout
+from csan.models.nn.product import Product
 from csan.models.nn.rows import Rows
 from csan.models.options import ModelOptions
 from csan.models.packed import PackedCaptions
@@ -77,6 +78,7 @@ class CsanLm(SecondPass):
         self.looks = nn.ModuleList(Look(self.width, options, block) for _ in layers)
         self.end = nn.Parameter(torch.zeros(self.width))  # added to EOS's row of the output layer
         self.converted: Callable[..., Sequence[Tensor]] | None = None  # which stands in for `read`
+        self.output_layer: Product | None = None  # `Prompt.rows`, once for all of a converted model's searches
         self.register_buffer("numbers", torch.arange(words) % config.vocab_size)  # its own, for each of our ids
         self.register_buffer("centre", torch.zeros(feature_width))  # of whole photos
 
@@ -118,8 +120,11 @@ class CsanLm(SecondPass):
         slots, (images, length) = real.flatten().nonzero().squeeze(1), real.shape
         rows, causal = Rows(slots // length, slots, (images, length)), real.new_ones(images, length, length).tril()
         past = self._run(rows.collect(x), slots % length, rows, causal, regions, model.no_past(x))[2]
-        known, copied = (each.to(self.dtype) for each in (model.embeddings[self.numbers], parts[2]))
-        return Memory(extra=Prompt(past, real, regions, known, copied, rare & ~repeated, []))
+        known = self.output_layer.weight if self.output_layer else self.output_rows()
+        return Memory(extra=Prompt(past, real, regions, known, parts[2].to(self.dtype), rare & ~repeated, []))
+
+    def output_rows(self) -> Tensor:
+        return self.language_model.embeddings[self.numbers].to(self.dtype)
 
     def embed(self, words: Tensor, images: Tensor, memory: Memory) -> Tensor:
         copied = memory.extra.context[images, (words - self.words).clamp(min=0)]
@@ -152,7 +157,7 @@ class CsanLm(SecondPass):
     def logits(self, outputs: Tensor, images: Tensor, memory: Memory) -> Tensor:
         """(T, K + M): only the rows that can be written, which are the vocabulary's and the context's."""
         prompt = memory.extra
-        known = F.linear(outputs, prompt.rows).to(self.dtype)
+        known = (self.output_layer(outputs) if self.output_layer else F.linear(outputs, prompt.rows)).to(self.dtype)
         known[:, EOS] += outputs.to(self.dtype) @ self.end
         rare = (prompt.context[images] @ outputs[:, :, None].to(self.dtype)).squeeze(2).to(self.dtype)
         return torch.cat([known, rare.masked_fill(~prompt.writable[images], -math.inf)], 1)
