@@ -1,12 +1,14 @@
 """Make the files that the studies of drafts need, from the working folder's features and captions.
 
 python studies/prepare_drafts.py person           # person-drafts.json (first captions), person-captions.json
+python studies/prepare_drafts.py part             # part-captions.json: a draw of the photos, for quick trials
 python studies/prepare_drafts.py subset DRAFTS    # subset-captions.json: only the photos that have a draft
 python studies/prepare_drafts.py folds CAPTIONS   # fold-drafts.json: drafts from bases that did not train on the photo
 """
 
 import argparse
 import json
+import random
 from dataclasses import replace
 from pathlib import Path
 
@@ -40,6 +42,14 @@ def person(settings: Settings) -> None:
     write_captions("person-captions.json", [replace(each, captions=each.captions[1:]) for each in entries])
 
 
+def part(settings: Settings) -> None:
+    """The validation photos and 400 more are its test split, so that no run spends time on validating."""
+    splits = load_corpus(settings).splits
+    drawn = random.Random(0).sample(list(splits["train"].values()), 2800)
+    held_out = [replace(each, split="test") for each in (*splits["val"].values(), *drawn[:400])]
+    write_captions("part-captions.json", [*drawn[400:], *held_out])
+
+
 def subset(settings: Settings, drafts: Path) -> None:
     corpus = load_corpus(settings)
     entries = entries_of(corpus)
@@ -64,10 +74,10 @@ def folds(settings: Settings, captions: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("job", choices=("person", "subset", "folds"))
+    parser.add_argument("job", choices=("person", "part", "subset", "folds"))
     parser.add_argument("file", type=Path, nargs="?")
     given = parser.parse_args()
-    if (given.job == "person") == bool(given.file):
-        parser.error("subset and folds take a file, and person takes none")
+    if (given.job in ("person", "part")) == bool(given.file):
+        parser.error("subset and folds take a file, and the others take none")
     console.speak()
     globals()[given.job](Settings.load({}), *filter(None, [given.file]))
