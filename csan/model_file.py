@@ -88,6 +88,7 @@ class ModelInfo:
     bound_words: list[str] = field(default_factory=list)  # those of them that are kept for photos like their own
     no_repeat: Annotated[int, Field(ge=0, le=16)] = 0
     unseen_pairs: list[tuple[str, str]] = field(default_factory=list)  # of words, which it may not write
+    unsaid_words: list[str] = field(default_factory=list)  # that it may write only where they are asked for
 
     def decoding(self, options: DecodeOptions) -> DecodeOptions:
         """`options`, with this model's defaults where they have no choice of their own."""

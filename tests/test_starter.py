@@ -91,6 +91,12 @@ def test_it_does_not_guess_at_race_or_health_as_its_training_captions_do(csan, d
     assert not PERSONAL.search(captions("starter", *samples))
     assert captions("starter", "--mention", "wheelchair").count("wheelchair") >= len(photos)
 
+    Path("own.csv").write_text(f"image,caption\n{photos[0].name},my aunt in her wheelchair\n")
+    csan("extract", photos[0], "feats.h5", "--like", "starter")
+    csan("train", "--from", "starter", "--captions", "own.csv", "--epochs", 1, "--run", "tuned")
+    assert set(PERSONAL.findall(captions("tuned", *samples))) <= {"wheelchair"}
+    assert "wheelchair" not in read_info(Path("tuned/model.safetensors")).unsaid_words
+
 
 def test_it_takes_features_of_format_1(csan):
     """Those have no hash of the backbone's configs."""

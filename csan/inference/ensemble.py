@@ -27,7 +27,6 @@ from csan.project.models import Model, require_own
 from csan.text.drafts import EncodedDraft
 from csan.text.mentions import Mention, Phrase
 from csan.text.pairs import END
-from csan.text.personal import PERSONAL
 from csan.text.vocabulary import EOS, SPECIALS, UNK
 
 
@@ -101,10 +100,9 @@ class Ensemble:
 
     @cached_property
     def personal(self) -> dict[str, Phrase]:
-        """What a starter could say of a person, and must not. Any other model says what its captions taught it."""
-        if not (self._first and self._first.is_starter):
-            return {}
-        spelt = {text: tuple(self.vocabulary.ids(text)) for text in PERSONAL}
+        """The spelling of each of its `unsaid_words` that it could write."""
+        unsaid = self._first.unsaid_words() if self._first else self.info.unsaid_words
+        spelt = {text: tuple(self.vocabulary.ids(text)) for text in unsaid}
         return {text: ids for text, ids in spelt.items() if UNK not in ids and len(ids) == len(text.split())}
 
     @cached_property

@@ -79,6 +79,10 @@ class Model:
         files = {path.name: path for path in folder.iterdir() if path.is_file() and not is_litter(path.name)}
         return digest(content_hashes(files, folder)[0])
 
+    def unsaid_words(self) -> list[str]:
+        """A starter does not guess at a person's race, religion or health. Nor does a model that is tuned from one."""
+        return PERSONAL if self.is_starter else read_info(self.file).unsaid_words
+
     def calibrations(self) -> dict[str, Any]:
         """Of confidence. A run's come after its model file, and are kept in its record."""
         if not self.run:
