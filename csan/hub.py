@@ -9,7 +9,7 @@ from typing import NamedTuple
 from csan import console
 from csan.errors import CsanError, reason
 
-_WEIGHTS = "model.safetensors"
+HUB_WEIGHTS = "model.safetensors"
 
 
 class Pin(NamedTuple):
@@ -61,7 +61,7 @@ def cached(repository: str, names: Sequence[str], commit: str = "") -> Path | No
 
 def to_download(repositories: Iterable[str]) -> list[str]:
     """Those that are pinned and not yet in the cache, each with its size."""
-    missing = [each for each in repositories if each in PINS and not cached(each, [_WEIGHTS], pinned(each))]
+    missing = [each for each in repositories if each in PINS and not cached(each, [HUB_WEIGHTS], pinned(each))]
     return [f"{each} ({PINS[each].megabytes:,} MB)" for each in missing]
 
 

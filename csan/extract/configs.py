@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from csan.files import digest, read_json
-from csan.hub import quiet_transformers
+from csan.hub import HUB_WEIGHTS, quiet_transformers
 
-HUB_WEIGHTS, CONFIGS = "model.safetensors", ("config.json", "preprocessor_config.json")
+CONFIGS = ("config.json", "preprocessor_config.json")
 _SCALING = ("image_mean", "image_std")  # all that csan takes from the preprocessor's
 
 

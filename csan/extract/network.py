@@ -10,8 +10,7 @@ from torch import Tensor, nn
 
 from csan.device import Compute
 from csan.errors import CsanError, abbreviate, reason
-from csan.extract.configs import HUB_WEIGHTS
-from csan.hub import quiet_transformers
+from csan.hub import HUB_WEIGHTS, quiet_transformers
 
 CONFIDENT = 0.2
 _SMALLEST_SIDE = 32

@@ -9,8 +9,9 @@ from urllib.parse import urlsplit
 
 from csan import console, hub
 from csan.errors import CsanError, reason
-from csan.extract.configs import CONFIGS, HUB_WEIGHTS
+from csan.extract.configs import CONFIGS
 from csan.files import atomic, cache_folder, digest, file_digest
+from csan.hub import HUB_WEIGHTS
 
 _SILENT_SECONDS = 10
 
