@@ -20,7 +20,7 @@ from grading import plain, read_grades
 from csan import Captioner
 from csan.data.batches import chunks
 from csan.decoding.options import DecodeOptions
-from csan.inference import confidence, ensemble
+from csan.inference import confidence
 from csan.inference.batch import Batch
 from csan.inference.interface import Request
 from csan.model_file import INDEX, WORDS, read_info, read_part, read_weights, save_model
@@ -31,7 +31,7 @@ GRADED, FOLDS = 8, 10
 def candidates(model: Path, photos: Sequence[str]) -> Iterator[tuple[str, list[str], np.ndarray]]:
     """Each photo, its beams in the model's own order, and their signals."""
     reader = Captioner.load(model).reader
-    beams = ensemble.candidates(reader.models.info, graded=True)
+    beams = 8 if reader.models.info.options.language_model else 16  # as its consensus will take
     for some in chunks(photos, 16):
         requests = reader.with_drafts([Request(b"", each.features) for each in reader.regions(some)])
         batch = Batch(reader.models, requests, DecodeOptions(n_best=beams, consensus=False))

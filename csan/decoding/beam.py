@@ -14,6 +14,8 @@ from csan.decoding.stepper import Stepper
 from csan.models.nn.rows import Rows
 from csan.text.vocabulary import BOS, EOS, PAD
 
+_FAR_BEHIND = 2.5  # in log-probability. Chosen on validation photos, where it changes one caption in a hundred
+
 
 class Hypotheses(NamedTuple):
     words: Tensor  # (B, n, T): EOS included, PAD after it
@@ -33,8 +35,9 @@ class Beams:
 
     prunes = True  # whether to drop a beam that can no longer win, which changes no result
 
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, size: int, needed: int | None = None) -> None:
+        """Past an image's `needed` best captions, whether finished or not, any that is far behind is dropped."""
+        self.size, self.needed = size, needed
 
     def extend(self, scores: Tensor, log_probs: Tensor, rows: Rows, step: int) -> Extensions:
         """scores: (R,), so far; log_probs: (R, K), of the next word."""
@@ -103,6 +106,9 @@ def beam_search(
 
         # Log-probabilities only fall, so this is the best rank that a beam could still reach.
         hopeful = rank(totals, steps, options) > ranks[:, -1:] if beams.prunes else real
+        if beams.needed:
+            leading = torch.cat([best.log_probs, totals.where(~ended, -math.inf)], 1).topk(beams.needed).values
+            hopeful &= totals >= torch.minimum(leading[:, :1] - _FAR_BEHIND, leading[:, -1:])
         alive = (hopeful & ~ended).flatten().nonzero().squeeze(1)
         if not len(alive):
             break

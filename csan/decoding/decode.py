@@ -30,6 +30,7 @@ class Guidance(NamedTuple):
     required: Sequence[Required] = ()
     forbidden: Forbid | None = None
     joining: Tensor | None = None  # (K,), as for `EndWord`
+    needed: int | None = None  # as for `Beams`
 
 
 class Decoded(NamedTuple):
@@ -98,7 +99,7 @@ def decode(
     `samples` asks for that many more captions of each image, which stand for the whole distribution.
     """
     count, device = len(images.features), images.features.device
-    seeds, required, forbidden, joining = guidance or Guidance(range(count))
+    seeds, required, forbidden, joining, needed = guidance or Guidance(range(count))
     steps, spread = max(model.steps for model, _ in models), None
     filters: list[Filter] = [] if forbidden is None else [forbidden]
     filters += [NoRepeat(options.no_repeat)] if options.no_repeat else []
@@ -128,5 +129,7 @@ def decode(
         elif options.beam_groups > 1:
             found = diverse_search(start, steps, options, [*USUAL, *filters])
         else:
-            found = beam_search(start(), Beams(options.beams), steps, options, [*USUAL, *filters], options.n_best)
+            found = beam_search(
+                start(), Beams(options.beams, needed), steps, options, [*USUAL, *filters], options.n_best
+            )
     return Decoded(found, draft, spread)

@@ -92,6 +92,8 @@ class Batch:
             required if any(required) else (),
             self._forbidden(photos),
             self.models.joining if any(required) else None,
+            # A language model's beams are dear, and the one that is most likely right is seldom improbable.
+            self.options.n_best if self.options.consensus and self.models.graded and self.models.reads_tags else None,
         )
 
     def context(self, photo: int) -> Drafts:

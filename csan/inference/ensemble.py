@@ -30,12 +30,6 @@ from csan.text.pairs import END
 from csan.text.vocabulary import EOS, SPECIALS, UNK
 
 
-def candidates(info: ModelInfo, graded: bool) -> int:
-    """Consensus's beams, and unless `graded` its samples too. A language model's cost ten times an LSTM's."""
-    most = 8 if info.options.language_model else 32
-    return most // 2 if graded else most  # with grades, more were no more often right
-
-
 class Ensemble:
     def __init__(
         self,
@@ -126,7 +120,8 @@ class Ensemble:
 
     @property
     def candidates(self) -> int:
-        return candidates(self.info, bool(self.graded))
+        """For consensus, this many beams and as many samples. A language model's cost ten times an LSTM's."""
+        return 8 if self.info.options.language_model else 16 if self.graded else 32
 
     @cached_property
     def _word_list(self) -> WordList | None:

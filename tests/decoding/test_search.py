@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 import torch
 
-from csan.decoding.decode import decode
+from csan.decoding.decode import Guidance, decode
 from csan.decoding.options import DecodeOptions
 from csan.models.options import BASES
 from csan.text.vocabulary import BOS, EOS, PAD, SPECIALS, UNK
@@ -81,6 +81,21 @@ def test_a_narrow_beam_equals_a_plain_one_that_prunes_nothing(beams, seed):
             finished += [words for words in kept if words[-1] == EOS]
             alive = [words for words in kept if words[-1] != EOS]
         assert found_words(found, index) == [max(finished or alive, key=lambda words: log_prob(models, image, words))]
+
+
+@pytest.mark.parametrize("needed", [1, 3])
+def test_beams_that_are_far_behind_go_unless_they_are_needed(needed):
+    model, images, options = small(), tiny_images([3, 5]), DecodeOptions(beam_size=32, n_best=32)
+    model.base.output.weight.data *= 3
+    every, some = (
+        decode([(model, 1.0)], images, options, guidance=Guidance(range(2), needed=each)).found
+        for each in (None, needed)
+    )
+    for index in range(2):
+        whole, kept = ([words for words in found_words(each, index) if EOS in words] for each in (every, some))
+        assert needed <= some.log_probs[index].isfinite().sum()
+        assert set(kept) < set(whole)
+        assert kept[0] == whole[0]
 
 
 @pytest.mark.parametrize(("diversity", "seed"), list(itertools.product((0.5, 100.0), range(3))))
