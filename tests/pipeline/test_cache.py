@@ -37,6 +37,7 @@ def test_a_precision_that_is_named_is_the_one_that_is_served(csan, toy):
     half = csan("train", *TINY, "--precision", "bfloat16").out
     assert csan("train", *TINY).out == half
     assert csan("train", *TINY, "--precision", "float32").out != half
+    assert ["nothing to do" in csan("train", *TINY, "--precision", "int8").err for _ in range(2)] == [False, True]
     said = [csan("evaluate", "--precision", each).err for each in ("bfloat16", "float32", "float32")]
     assert ["nothing to do" in each for each in said] == [False, False, True]
 

@@ -88,7 +88,7 @@ def fit(plan: Plan, folder: Path, home: Path, compute: Compute, tensorboard: boo
         result: dict[str, Any] = {
             "best": progress.best,
             "seconds": round(progress.seconds, 1),
-            "precision": compute.dtype_name,
+            "precision": "int8" if compute.int8 else compute.dtype_name,
         }
         result |= start
     built = index()
