@@ -19,7 +19,8 @@ def unseen_pairs(sentences: Sequence[Sequence[str]]) -> list[tuple[str, str]]:
     counts = Counter(word for each in sentences for word in each)
     commonest, total = counts.most_common(), counts.total()
     repeated = [word for word, count in commonest if count > 1]
-    pairs = [*((word, after) for word in repeated for after in (END, word)), *product(repeated[:_COMMONEST], repeat=2)]
+    pairs = [(word, after) for word in repeated for after in (END, word)]
+    pairs += product(repeated[:_COMMONEST], repeated[:_COMMONEST])
     for first, count in commonest:
         for second, other in commonest:
             if count * other < _EXPECTED * total:
