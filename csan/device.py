@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16", "int8")
 _COMPUTE_BOUND = ("cpu",)
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 _GENERATORS = threading.RLock()
 
 
@@ -105,7 +105,8 @@ def tune_process() -> None:
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     if platform.libc_ver()[0] == "glibc":
-        for setting in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1)):
+        # Each of glibc's heaps keeps the most that it ever held, so there is only one for each core.
+        for setting in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1), (_M_ARENA_MAX, os.cpu_count() or 1)):
             ctypes.CDLL(None).mallopt(*setting)
     # LLVM's and Intel's OpenMP would keep idle threads spinning for 200 ms, on the cores that ONNX Runtime needs.
     os.environ.setdefault("KMP_BLOCKTIME", "1")

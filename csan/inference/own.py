@@ -25,7 +25,7 @@ from csan.model_file import ModelInfo
 from csan.project.kept_features import KeptFeatures
 
 Drafter = tuple[PhotoCaptioner, DecodeOptions]
-_PHOTOS_AT_ONCE, _PHOTOS_A_CORE = 16, 6
+_PHOTOS_AT_ONCE, _PHOTOS_A_CORE = 16, 4
 
 
 def extractor_for(info: ModelInfo, options: ExtractOptions, model: object) -> Fingerprint:
