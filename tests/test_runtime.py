@@ -1,5 +1,6 @@
 import shutil
 import threading
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -121,7 +122,7 @@ def test_the_number_of_cores_changes_no_caption(csan, lm_album, request):
 def test_an_edited_config_or_a_damaged_file_is_not_used(backbone, cache):
     shutil.copytree(backbone[3], "weights")
     before = features("weights")
-    for ending, cut in (("onnx", True), ("weights", False)):
+    for ending, cut in product(("onnx", "weights"), (True, False)):
         (path,) = cache.glob(f"*.{ending}")
         good = path.read_bytes()
         path.write_bytes(damaged := good[: len(good) // 2] if cut else good[:100] + bytes(400) + good[500:])
