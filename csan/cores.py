@@ -8,6 +8,7 @@ import torch
 
 T = TypeVar("T")
 U = TypeVar("U")
+_PHOTOS_A_CORE = 4  # more would gain little time, and take more memory
 
 
 def side_by_side(work: Callable[[T], U], jobs: Sequence[T]) -> list[U]:
@@ -21,6 +22,10 @@ def side_by_side(work: Callable[[T], U], jobs: Sequence[T]) -> list[U]:
             return list(pool.map(work, jobs))
     finally:
         torch.set_num_threads(cores)
+
+
+def photos_at_once() -> int:
+    return _PHOTOS_A_CORE * torch.get_num_threads()
 
 
 def shares(items: Sequence[T]) -> list[Sequence[T]]:

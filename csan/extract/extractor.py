@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from csan.cores import photos_at_once
 from csan.data.features.fingerprint import Fingerprint
 from csan.data.features.regions import Regions
 from csan.data.photos.load import FULL_SIZE, Photo, load_photo
@@ -23,7 +24,6 @@ from csan.extract.options import EXTRACTORS, ExtractOptions, region_range
 
 # Pixels in a batch. A CPU is fastest while the activations stay in its cache.
 _CPU_PIXELS, _GPU_PIXELS = 8 * 224 * 224, 8 * 600 * 1000
-_PHOTOS_A_CORE = 4
 _ROUNDING = 2e-3  # two steps of float16
 
 
@@ -52,7 +52,7 @@ class Extractor:
         self._device = compute.device
         self._batch_pixels = _CPU_PIXELS if self._device.type == "cpu" else _GPU_PIXELS
         if "key" in options:  # a converted network gives each core its own photos
-            self._batch_pixels = _PHOTOS_A_CORE * torch.get_num_threads() * self.network.image_size**2
+            self._batch_pixels = photos_at_once() * self.network.image_size**2
 
     def __call__(self, photos: Iterable[Photo]) -> Iterator[Regions | CsanError]:
         """Each photo's regions, or why it has none, in order."""

@@ -4,10 +4,9 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, tee
 
-import torch
 from PIL import Image
 
-from csan.cores import side_by_side
+from csan.cores import photos_at_once, side_by_side
 from csan.data.batches import chunks
 from csan.data.features.fingerprint import IMPORTED, Fingerprint
 from csan.data.features.regions import Regions
@@ -25,7 +24,7 @@ from csan.model_file import ModelInfo
 from csan.project.kept_features import KeptFeatures
 
 Drafter = tuple[PhotoCaptioner, DecodeOptions]
-_PHOTOS_AT_ONCE, _PHOTOS_A_CORE = 16, 4
+_PHOTOS_AT_ONCE = 16
 
 
 def extractor_for(info: ModelInfo, options: ExtractOptions, model: object) -> Fingerprint:
@@ -77,7 +76,7 @@ class OwnCaptioner(PhotoCaptioner):
         list(self.captions([Request(Image.new("RGB", (64, 64), "grey"), drafts=["a photo"])], options))
 
     def captions(self, requests: Iterable[Request], options: DecodeOptions) -> Generator[Captions, None, None]:
-        at_once = _PHOTOS_A_CORE * torch.get_num_threads() if self.models.compute.int8 else _PHOTOS_AT_ONCE
+        at_once = photos_at_once() if self.models.compute.int8 else _PHOTOS_AT_ONCE
         for batch in chunks(self._ready(requests), min(self.models.batch_size(options), at_once)):
             good = self.with_drafts([each for each in batch if isinstance(each, Request)])
             found = iter(self._caption(good, options) if good else [])

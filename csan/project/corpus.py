@@ -75,8 +75,10 @@ class Corpus:
 
     def has_other_features(self, key: Mapping[str, Any], features: str | None) -> bool:
         """Than a run of the same photos and extractor had. An unfinished or older run does not say."""
-        same = features and all(key.get(name) == self.key()[name] for name in ("photos", "extractor"))
-        return bool(same and features != self.features_key("train", "val"))
+        if not features or features == self.features_key("train", "val"):
+            return False
+        now = self.key()
+        return all(key.get(name) == now[name] for name in ("photos", "extractor"))
 
     def captions_key(self, *splits: str) -> str:
         return digest([[(each.name, each.captions) for each in self.splits[split].values()] for split in splits])
