@@ -3,8 +3,9 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,7 +19,7 @@ from csan.data.features.fingerprint import Fingerprint
 from csan.decoding.options import DecodeOptions
 from csan.device import seeded
 from csan.errors import CsanError, check_version, reason
-from csan.files import atomic
+from csan.files import atomic, file_stamp
 from csan.models.options import BASES, SECOND_PASSES, ModelOptions
 from csan.registry import MissingPlugin
 from csan.text.tokenisers import KEEPS_CASE, PTB, tokeniser_for
@@ -228,18 +229,27 @@ def count_weights(path: Path, prefix: str = "") -> int:
 
 
 def read_weights(path: Path) -> dict[str, np.ndarray]:
-    arrays = read_arrays(path, FORMAT, VERSION)[1]
-    return {name: array for name, array in arrays.items() if not name.startswith((INDEX, WORDS))}
+    return _read_some(path, lambda name: not name.startswith((INDEX, WORDS)))
 
 
 def read_part(path: Path, prefix: str) -> dict[str, np.ndarray]:
     """The arrays of the model's INDEX or WORDS; none if it lacks that."""
+    arrays = _read_some(path, lambda name: name.startswith(prefix))
+    return {name.removeprefix(prefix): array for name, array in arrays.items()}
+
+
+def _read_some(path: Path, wanted: Callable[[str], bool]) -> dict[str, np.ndarray]:
     read_header(path, FORMAT, VERSION)
     with safetensors.safe_open(path, "numpy") as file:
-        if not any(name.startswith(prefix) for name in file.offset_keys()):
-            return {}
-    arrays = read_arrays(path, FORMAT, VERSION)[1]
-    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+        if names := list(filter(wanted, file.offset_keys())):
+            _check_whole(path, file_stamp(path))
+        return {name: file.get_tensor(name) for name in names}
+
+
+@lru_cache
+def _check_whole(path: Path, stamp: str) -> None:
+    """Once for all of a file's parts."""
+    read_arrays(path, FORMAT, VERSION)
 
 
 def load_model(path: Path, device: "torch.device", pretrained: bool = True) -> tuple[ModelInfo, "TwoPass"]:

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import chain
 
 import regex
@@ -23,30 +23,27 @@ _ABBREVIATIONS = (
 
 # As in a lexer, the longest match wins, and the first of equals. Group 1, if any, is the token:
 # the rest is context that counts towards the length.
-_RULES = [
-    regex.compile(rule, regex.VERSION1 | regex.IGNORECASE)
-    for rule in (
-        r"(can)not|(gon|wan)na|(got)ta|(lem|gim)me",
-        r"</?[a-z!?][^>]*>",
-        r"https?://[^\s\"<>|()]*[^\s\"<>|.!?(){},-]",
-        rf"{_ALNUM}[\w.+-]*@{_ALNUM}+(?:[.-]{_ALNUM}+)*|[@#]{_WORD}",
-        rf"({_WORD}){CLITIC}",
-        r"([a-z]*[a-mo-z])n't",
-        rf"(n't|{CLITIC})(?!{_LETTER})",
-        _WORD,
-        rf"'n'|'n(?!{_LETTER})|'em\b|'till?\b|'cause\b|'[2-9]0s|'\d\d$|dunkin'|somethin'|ol'|c'mon|y'(?=[a-z])",
-        rf"(?-i:[A-HJ-XZn])'{_LETTER}{{2,}}|{_LETTER}+[aeiouy]'(?-i:[aeiouA-Z]){_LETTER}*",
-        r"[-+]?(?:\d*(?:[.:,]\d+)+|\d+)",
-        rf"(?:{'|'.join(map(regex.escape, _ABBREVIATIONS.split()))})\.|[a-z](?:\.[a-z])*\.",
-        rf"({_WORD}\.)[,;:]",
-        rf"{_PART}(?:[-_\u2010\u2011]{_PART})*",
-        r"[a-z0-9][a-z0-9.,]*(?:-(?:[a-z](?:\.[a-z])+\.|[a-z0-9]+))+",
-        r"[a-z0-9]+(?:-[a-z]+){0,2}(?:/[a-z0-9]+(?:-[a-z]+){0,2}){1,2}",
-        r"(?-i:[A-Z]+(?:[+&][A-Z]+)+|[A-Z]*\$)|c\+\+",
-        r"[?!]+|\.{3,}|\*+|_+|#+|@+|<<|>>",
-        r"\X",
-    )
-]
+_RULES = (
+    r"(can)not|(gon|wan)na|(got)ta|(lem|gim)me",
+    r"</?[a-z!?][^>]*>",
+    r"https?://[^\s\"<>|()]*[^\s\"<>|.!?(){},-]",
+    rf"{_ALNUM}[\w.+-]*@{_ALNUM}+(?:[.-]{_ALNUM}+)*|[@#]{_WORD}",
+    rf"({_WORD}){CLITIC}",
+    r"([a-z]*[a-mo-z])n't",
+    rf"(n't|{CLITIC})(?!{_LETTER})",
+    _WORD,
+    rf"'n'|'n(?!{_LETTER})|'em\b|'till?\b|'cause\b|'[2-9]0s|'\d\d$|dunkin'|somethin'|ol'|c'mon|y'(?=[a-z])",
+    rf"(?-i:[A-HJ-XZn])'{_LETTER}{{2,}}|{_LETTER}+[aeiouy]'(?-i:[aeiouA-Z]){_LETTER}*",
+    r"[-+]?(?:\d*(?:[.:,]\d+)+|\d+)",
+    rf"(?:{'|'.join(map(regex.escape, _ABBREVIATIONS.split()))})\.|[a-z](?:\.[a-z])*\.",
+    rf"({_WORD}\.)[,;:]",
+    rf"{_PART}(?:[-_\u2010\u2011]{_PART})*",
+    r"[a-z0-9][a-z0-9.,]*(?:-(?:[a-z](?:\.[a-z])+\.|[a-z0-9]+))+",
+    r"[a-z0-9]+(?:-[a-z]+){0,2}(?:/[a-z0-9]+(?:-[a-z]+){0,2}){1,2}",
+    r"(?-i:[A-Z]+(?:[+&][A-Z]+)+|[A-Z]*\$)|c\+\+",
+    r"[?!]+|\.{3,}|\*+|_+|#+|@+|<<|>>",
+    r"\X",
+)
 _SAME_AS = str.maketrans({"‘": "`", "’": "'", "“": '"', "”": '"', "–": " ", "—": " ", "…": " ", "\xad": ""})
 _DOTTED_I = "İ".lower()  # two code points, where Turkish has a plain i
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
@@ -84,12 +81,18 @@ def _split(chunk: str) -> tuple[str, ...]:
     while start < len(chunk):
         # A bounded view keeps the work linear on text that has no spaces.
         view = chunk[start : start + 100]
-        match = max(filter(None, (rule.match(view) for rule in _RULES)), key=lambda found: found.end())
+        match = max(filter(None, (rule.match(view) for rule in _lexer())), key=lambda found: found.end())
         token = match[match.lastindex or 0]
         start += len(token)
         if not (token.isspace() or _DROPPED.fullmatch(token)):
             tokens.append(_RENAMED.get(token, token.lower().replace(_DOTTED_I, "i")))
     return tuple(tokens)
+
+
+@cache
+def _lexer() -> list[regex.Pattern[str]]:
+    """Slow to compile, and plain words do without it."""
+    return [regex.compile(rule, regex.VERSION1 | regex.IGNORECASE) for rule in _RULES]
 
 
 _KEEP_STOP_OR_FUSED = _FUSED | {*_ABBREVIATIONS.split(), *"abcdefghijklmnopqrstuvwxyz"}
