@@ -2,11 +2,13 @@
 
     python studies/grading.py sheets grading/ first.json second.json   # each from: csan caption PHOTOS --output FILE
     python studies/grading.py tally grading/
+    python studies/grading.py table grading/ images/ > grades.tsv      # for learn_grades.py
 
 `sheets` writes each sheet's picture and captions into grading/sheets/, which is all that a grader may see.
 The grader's answers go into grading/grades/. `tally` sets every system against the first.
 """
 
+import csv
 import json
 import random
 import sys
@@ -22,6 +24,7 @@ from csan.data.photos.load import load_photo
 
 COLUMNS, PHOTOS, SIDE, MARGIN = 3, 6, 440, 24
 GRADES = {"R": "right", "P": "partly", "W": "wrong"}
+BETWEEN = " | "  # the captions in a cell of a table
 
 
 def plain(caption: str) -> str:
@@ -72,6 +75,18 @@ def read_grades(folder: Path) -> dict[tuple[str, str], str]:
     return grades
 
 
+def write_table(folder: Path, images: Path) -> None:
+    """A row for each photo whose captions differ in grade, since the others have nothing to teach."""
+    photos: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for (photo, text), grade in sorted(read_grades(folder).items()):
+        photos[Path(photo).relative_to(images).as_posix()][grade].append(text)
+    table = csv.writer(sys.stdout, "excel-tab", lineterminator="\n")
+    table.writerow(["image", *GRADES.values()])
+    for photo, own in photos.items():
+        if len(own) > 1:
+            table.writerow([photo, *(BETWEEN.join(own[grade]) for grade in GRADES.values())])
+
+
 def with_interval(values: np.ndarray, sign: str = "") -> str:
     means = np.random.default_rng(0).choice(values, (5000, len(values))).mean(1)
     low, high = 100 * np.percentile(means, (2.5, 97.5))
@@ -96,5 +111,7 @@ if __name__ == "__main__":
     command, where, *given = sys.argv[1:]
     if command == "sheets":
         write_sheets(Path(where), list(map(Path, given)))
+    elif command == "table":
+        write_table(Path(where), Path(*given))
     else:
         tally(Path(where))
