@@ -31,7 +31,7 @@ GRADED, FOLDS = 8, 10
 def candidates(model: Path, photos: Sequence[str]) -> Iterator[tuple[str, list[str], np.ndarray]]:
     """Each photo, its beams in the model's own order, and their signals."""
     reader = Captioner.load(model).reader
-    beams = 8 if reader.models.info.options.language_model else 16  # as its consensus will take
+    beams = 8 if reader.models.info.options.language_model else 16
     for some in chunks(photos, 16):
         requests = reader.with_drafts([Request(b"", each.features) for each in reader.regions(some)])
         batch = Batch(reader.models, requests, DecodeOptions(n_best=beams, consensus=False))

@@ -17,10 +17,11 @@ from csan import Captioner
 from csan.data.photos.load import sample_photos
 from csan.device import Compute
 from csan.extract.extractor import Extractor
-from csan.model_file import read_info
+from csan.model_file import INDEX, read_info, read_part, read_weights, save_model
 from csan.pipeline.experiments.study_file import read_study
 from csan.pipeline.tools.scenes import draw_scenes
-from csan.project.models import STARTERS
+from csan.project.models import STARTER_TERMS, STARTERS
+from csan.text import personal
 from tests.toys import write_features
 
 ROOT = Path(__file__).parent.parent
@@ -32,7 +33,7 @@ def noise(seed=0):
     return np.random.default_rng(seed).integers(256, size=(224, 224, 3), dtype=np.uint8)
 
 
-@pytest.mark.parametrize(("name", "table"), [("starter", 2), ("starter-large", 0)])
+@pytest.mark.parametrize(("name", "table"), [("starter", 2), ("starter-large", 1)])
 def test_it_is_small_and_is_what_its_recipe_makes(name, table):
     info, row = read_info(STARTERS[name]), read_study(ROOT / "studies" / f"{name}.toml")[table].rows[0]
     decoding = {"length_penalty": info.length_penalty, "consensus": info.consensus}
@@ -50,15 +51,22 @@ def test_the_large_starter_is_found_by_name_and_asks_for_its_own_features(csan):
     assert "--like starter-large" in csan.error("caption", "--features", "small.h5", "--model", "starter-large")
 
 
-@pytest.mark.parametrize(("name", "doubtful"), [("starter", 0.3), ("starter-large", 0.5)])
-def test_the_readme_shows_its_captions_and_noise_gets_less_confidence_than_any(name, doubtful):
+@pytest.mark.parametrize("name", STARTERS)
+def test_the_readme_shows_its_captions_and_noise_is_not_passed_off_as_a_photo(name):
     photos = [path for path in sample_photos() if path.stem != "rocket"]  # which it has seen nothing like
     page = Image.new("RGB", (500, 600), "white")
     ImageDraw.Draw(page).text((20, 20), (ROOT / "LICENSE").read_text() * 2, "black")
     found = Captioner.load(name, precision="float32").caption([*photos, noise(), page])
     assert len(photos) == 3 and all(f" {each} |" in (ROOT / "README.md").read_text("utf-8") for each in found[:3])
-    assert found[3].confidence < doubtful <= 0.5 < min(each.confidence for each in found[:3])
+    assert min(each.confidence for each in found[:3]) > 0.5
+    assert found[3].confidence < 0.3 if name == "starter" else re.search("static|noise", found[3].caption)
     assert "text" in found[4].caption
+
+
+def test_the_large_starter_says_that_a_blank_picture_is_blank():
+    colours = ("black", "white", "navy")
+    found = Captioner.load(precision="float32").caption([Image.new("RGB", (400, 300), each) for each in colours])
+    assert all(re.search("nothing in it|no details", each.caption) for each in found)
 
 
 def test_the_first_use_says_what_it_will_download():
@@ -77,18 +85,26 @@ def test_it_points_once_to_the_large_starter_for_photos_unlike_its_own(csan):
     assert "starter-large" not in csan("caption", *sample_photos(), *SMALL).err
 
 
+@pytest.mark.parametrize("name", STARTERS)
+def test_its_file_holds_its_terms_and_the_words_that_it_may_not_say(name):
+    info = read_info(STARTERS[name])
+    assert (info.terms, info.unsaid_words) == (STARTER_TERMS, personal.PERSONAL)
+
+
 def test_it_does_not_guess_at_race_or_health_as_its_training_captions_do(csan, data):
     lines = (data / "flickr8k" / "Flickr8k.token.txt").read_text().lower().splitlines()
     said = Counter(line.split("#")[0] for line in lines if PERSONAL.search(line))
     photos = [path for name, _ in said.most_common(12) if (path := data / "flickr8k" / "images" / name).exists()]
-    shutil.copy(STARTERS["starter"], "copy.safetensors")
+    copy = Path(shutil.copy(STARTERS["starter"], "copy.safetensors"))
+    unguarded = replace(read_info(copy), unsaid_words=[])
+    save_model(Path("unguarded.safetensors"), unguarded, read_weights(copy), read_part(copy, INDEX))
 
     def captions(model, *more):
         return csan("caption", *photos, "--model", model, "--precision", "float32", *more).out
 
     samples = ("--temperature", 1, "--n-best", 64)
-    assert PERSONAL.search(captions("copy.safetensors", *samples))  # the same weights, which are not known as a starter
-    assert not PERSONAL.search(captions("starter", *samples))
+    assert PERSONAL.search(captions("unguarded.safetensors", *samples))
+    assert not PERSONAL.search(captions(copy, *samples))
     assert captions("starter", "--mention", "wheelchair").count("wheelchair") >= len(photos)
 
     Path("own.csv").write_text(f"image,caption\n{photos[0].name},my aunt in her wheelchair\n")

@@ -95,8 +95,7 @@ class Ensemble:
     @cached_property
     def personal(self) -> dict[str, Phrase]:
         """The spelling of each of its `unsaid_words` that it could write."""
-        unsaid = self._first.unsaid_words() if self._first else self.info.unsaid_words
-        spelt = {text: tuple(self.vocabulary.ids(text)) for text in unsaid}
+        spelt = {text: tuple(self.vocabulary.ids(text)) for text in self.info.unsaid_words}
         return {text: ids for text, ids in spelt.items() if UNK not in ids and len(ids) == len(text.split())}
 
     @cached_property
@@ -121,7 +120,8 @@ class Ensemble:
     @property
     def candidates(self) -> int:
         """For consensus, this many beams and as many samples. A language model's cost ten times an LSTM's."""
-        return 8 if self.info.options.language_model else 16 if self.graded else 32
+        usual = 8 if self.info.options.language_model else 32
+        return usual // 2 if self.graded else usual
 
     @cached_property
     def _word_list(self) -> WordList | None:

@@ -17,7 +17,6 @@ from csan.hashes import content_hashes
 from csan.model_file import Calibrations, is_safetensors, model_digest, read_info
 from csan.project.run_files import BASE, MODEL
 from csan.project.runs import RECORD, TRAINED_ON, Run, find_run, run_folders
-from csan.text.personal import PERSONAL
 from csan.text.private import EVERYDAY
 
 STARTERS = {name: Path(__file__).parent.parent / name / MODEL for name in ("starter", "starter-large")}
@@ -53,10 +52,6 @@ class Model:
         return self.file.name != _CONFIG
 
     @property
-    def is_starter(self) -> bool:
-        return self.file in STARTERS.values()
-
-    @property
     def decoding(self) -> dict[str, Any]:
         """Its defaults for DecodeOptions. Beams make a large model several times slower."""
         return {} if self.is_own else {"beam_size": 1}
@@ -69,19 +64,13 @@ class Model:
     def digest(self) -> str:
         """Of all that decides its captions, the code of its networks included."""
         if self.is_own:
-            code = read_info(self.file).options.code() | (
-                {"never says": ", ".join(PERSONAL)} if self.is_starter else {}
-            )
+            code = read_info(self.file).options.code()
             return digest([model_digest(self.file), code]) if code else model_digest(self.file)
         folder = self.file.parent
         if not self.local:
             return digest([self.name, folder.name])  # the hub's cache names a folder by its commit
         files = {path.name: path for path in folder.iterdir() if path.is_file() and not is_litter(path.name)}
         return digest(content_hashes(files, folder)[0])
-
-    def unsaid_words(self) -> list[str]:
-        """A starter does not guess at a person's race, religion or health. Nor does a model that is tuned from one."""
-        return PERSONAL if self.is_starter else read_info(self.file).unsaid_words
 
     def calibrations(self) -> dict[str, Any]:
         """Of confidence. A run's come after its model file, and are kept in its record."""
@@ -106,8 +95,7 @@ class Model:
     def lineage(self) -> list[dict[str, str]]:
         """What a model that is tuned from this one must credit."""
         info = read_info(self.file)
-        terms = info.terms or (STARTER_TERMS if self.is_starter else "")
-        return [{"name": self.public_name, "terms": terms}, *info.tuned_from]
+        return [{"name": self.public_name, "terms": info.terms}, *info.tuned_from]
 
     def trained_on(self) -> set[str]:
         """The start of each training photo's content hash, where that is known."""

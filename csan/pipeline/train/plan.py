@@ -115,7 +115,7 @@ def make_plan(settings: Settings, corpus: Corpus) -> Plan:
         known = {END, *info.words}
         pairs = [pair for pair in unseen_pairs(sentences) if known.issuperset(pair)]
         info = replace(info, no_repeat=_LOOP, unseen_pairs=pairs)
-    if start and (unsaid := start.unsaid_words()):
+    if source and (unsaid := source.unsaid_words):
         taught = "|".join(f" {' '.join(caption)} " for each in corpus.tokens("train") for caption in each)
         info = replace(info, unsaid_words=[each for each in unsaid if f" {each} " not in taught])
     source = with_private_words(source, start.file) if start and source else None
