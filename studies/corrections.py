@@ -50,7 +50,10 @@ def count_new_words(before: Model, after: Model) -> None:
 
 if __name__ == "__main__":
     start, split = sys.argv[1:]
-    splits = {name: list(each.values()) for name, each in load_corpus(Settings.load({})).splits.items()}
+    splits = {
+        name: list(each.values())
+        for name, each in load_corpus(Settings.load({}) | {"captions": ["captions.json"]}).splits.items()
+    }
     corrected = [replace(each, captions=each.captions[:1]) for each in splits["train"][::29][:200]]
     write_captions(CORRECTED, [*corrected, *splits["val"][::20]])
     write_captions(SCORED, [*corrected, *(replace(each, split="test") for each in splits[split])])

@@ -1,6 +1,6 @@
 """How long tuning on 200 corrections takes, and how often their style then holds for other photos.
 
-python studies/house_style.py MODEL   # in a folder with the COCO subset's captions, and features like MODEL's
+python studies/house_style.py MODEL   # in a folder with the COCO subset's captions.json, and features like MODEL's
 """
 
 import sys
@@ -23,7 +23,7 @@ def styled(caption: str) -> str:
 
 
 if __name__ == "__main__":
-    corpus = load_corpus(Settings.load({}))
+    corpus = load_corpus(Settings.load({}) | {"captions": ["captions.json"]})
     unseen = corpus.splits["test"]  # by MODEL, as a person's own photos are
     taught = list(unseen.values())[:PHOTOS]
     write_captions(STYLED, [replace(each, split="train", captions=[styled(each.captions[0])]) for each in taught])
