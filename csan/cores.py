@@ -8,7 +8,7 @@ import torch
 
 T = TypeVar("T")
 U = TypeVar("U")
-_PHOTOS_A_CORE = 4  # more would gain little time, and take more memory
+_PHOTOS_A_CORE = 6  # more would gain little time, and take more memory
 
 
 def side_by_side(work: Callable[[T], U], jobs: Sequence[T]) -> list[U]:
