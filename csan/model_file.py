@@ -180,6 +180,11 @@ def save_model(
     write_arrays(path, FORMAT, VERSION, header | {"open_vocabulary": bool(words)}, arrays)
 
 
+def rewrite_model(path: Path, info: ModelInfo, weights: Arrays | None = None) -> None:
+    """In place, keeping its index and its word list."""
+    save_model(path, info, weights or read_weights(path), read_part(path, INDEX), read_part(path, WORDS))
+
+
 def is_safetensors(path: Path) -> bool:
     try:
         with safetensors.safe_open(path, "numpy"):

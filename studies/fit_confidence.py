@@ -23,7 +23,7 @@ from csan.decoding.options import DecodeOptions
 from csan.inference import confidence
 from csan.inference.batch import Batch
 from csan.inference.interface import Request
-from csan.model_file import INDEX, WORDS, read_info, read_part, read_weights, save_model
+from csan.model_file import read_info, rewrite_model
 
 GRADED, FOLDS = 8, 10
 
@@ -81,8 +81,7 @@ def fit(model: Path, folder: Path) -> None:
         print(f"Confidence {held_out[fifth].mean():.2f}: {right:.0%} right, {wrong:.0%} wrong.")
     calibrations = dict.fromkeys((confidence.INDEXED, confidence.CONSENSUS), asdict(fitted(signals, grades)))
     info = read_info(model)
-    info = replace(info, confidence=info.confidence | calibrations)
-    save_model(model, info, read_weights(model), read_part(model, INDEX), read_part(model, WORDS))
+    rewrite_model(model, replace(info, confidence=info.confidence | calibrations))
 
 
 if __name__ == "__main__":

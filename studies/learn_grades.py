@@ -29,7 +29,7 @@ from csan.device import Compute
 from csan.inference.batch import Batch
 from csan.inference.ensemble import Ensemble
 from csan.inference.interface import Request
-from csan.model_file import INDEX, WORDS, as_arrays, read_part, read_weights, save_model
+from csan.model_file import as_arrays, read_weights, rewrite_model
 from csan.models.packed import PackedCaptions
 from csan.models.two_pass import TwoPass
 from csan.project.models import locate
@@ -110,4 +110,4 @@ if __name__ == "__main__":
     learn(model, read_graded(models, FeatureFile(features), table))
     learnt = as_arrays(model.state_dict())
     weights = {name: learnt[name].astype(old.dtype) for name, old in read_weights(path).items()}
-    save_model(path, info, weights, read_part(path, INDEX), read_part(path, WORDS))
+    rewrite_model(path, info, weights)

@@ -7,11 +7,10 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from csan.model_file import INDEX, WORDS, read_info, read_part, read_weights, save_model
+from csan.model_file import read_info, rewrite_model
 from csan.project.models import STARTER_TERMS
 from csan.text.personal import PERSONAL
 
 if __name__ == "__main__":
     (path,) = map(Path, sys.argv[1:])
-    info = replace(read_info(path), terms=STARTER_TERMS, unsaid_words=PERSONAL, tuned_from=[])
-    save_model(path, info, read_weights(path), read_part(path, INDEX), read_part(path, WORDS))
+    rewrite_model(path, replace(read_info(path), terms=STARTER_TERMS, unsaid_words=PERSONAL, tuned_from=[]))

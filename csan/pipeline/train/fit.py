@@ -21,7 +21,7 @@ from csan.inference.index import Index, whole_photo
 from csan.inference.index_file import build_index, save_index, starting_index
 from csan.inference.tags import Tagger, fitted, with_tags
 from csan.inference.word_vectors import WordList, is_aligned, shipped_tags, usable_words
-from csan.model_file import WORDS, load_model, read_info, read_part, read_weights, save_model
+from csan.model_file import load_model, read_info, rewrite_model
 from csan.models.two_pass import TwoPass
 from csan.pipeline.train.plan import Plan
 from csan.project.models import Model
@@ -106,7 +106,7 @@ def fit(plan: Plan, folder: Path, home: Path, compute: Compute, tensorboard: boo
 
 def _without_consensus(folder: Path) -> None:
     for path in (folder / BASE, folder / MODEL):
-        save_model(path, replace(read_info(path), consensus=False), read_weights(path), words=read_part(path, WORDS))
+        rewrite_model(path, replace(read_info(path), consensus=False))
 
 
 def _word_list(plan: Plan, compute: Compute, photos: Photos) -> WordList | None:
